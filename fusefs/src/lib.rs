@@ -1,0 +1,3 @@
+//! Shows a buildidfs store as a filesystem.
+
+#![forbid(unsafe_code)]

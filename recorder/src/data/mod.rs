@@ -1,0 +1,1 @@
+//! The perf.data format: pure reading and writing.

@@ -1,0 +1,1 @@
+//! Sampling with perf_event_open, and capturing what runs.

@@ -1,0 +1,1 @@
+//! Other stores, reached through one trait.
