@@ -77,7 +77,9 @@ impl RawPath {
     /// Whether this can only name an entry of the directory that it is joined to.
     pub fn is_file_name(&self) -> bool {
         let name = self.as_bytes();
-        !matches!(name, b"" | b"." | b"..") && name.len() <= 255 && !name.iter().any(|b| matches!(b, b'/' | 0))
+        !matches!(name, b"" | b"." | b"..")
+            && name.len() <= 255
+            && !name.iter().any(|b| matches!(b, b'/' | 0))
     }
 }
 
