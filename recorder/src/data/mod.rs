@@ -1,1 +1,34 @@
-//! The perf.data format: pure reading and writing.
+//! The perf.data format: its records, one reader for all its forms, a writer, and
+//! the model of processes and mappings that the records describe.
+
+mod attr;
+mod body;
+mod bytes;
+mod error;
+mod events;
+mod features;
+mod header;
+mod input;
+mod model;
+mod ordered;
+mod reader;
+mod record;
+mod sample;
+mod source;
+mod writer;
+
+pub use attr::{Attr, read_format, sample_type};
+pub use body::{Backing, Body, Comm, FileId, Inode, Ksymbol, Mmap, Task};
+pub use bytes::{ByteOrder, Words};
+pub use error::{Cause, Error};
+pub use events::{Event, Events};
+pub use features::{Feature, Features, Group};
+pub use header::{Header, is_profile};
+pub use model::{
+    CommId, HOST, Machines, Mapping, Object, ObjectId, ObjectKind, Space, harmless_path, module_name,
+};
+pub use ordered::Ordered;
+pub use reader::Reader;
+pub use record::{CpuMode, Record, SampleId, kind};
+pub use sample::{Counter, GroupReads, Regs, Sample};
+pub use writer::{Options, Writer};

@@ -1,0 +1,211 @@
+//! `perf_event_attr`: what an event counts, and what its samples hold.
+
+use super::bytes::ByteOrder;
+
+/// The bits of [`Attr::sample_type`], named as in perf_event_open(2).
+#[allow(missing_docs)]
+pub mod sample_type {
+    pub const IP: u64 = 1 << 0;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const WEIGHT: u64 = 1 << 14;
+    pub const DATA_SRC: u64 = 1 << 15;
+    pub const IDENTIFIER: u64 = 1 << 16;
+    pub const TRANSACTION: u64 = 1 << 17;
+    pub const REGS_INTR: u64 = 1 << 18;
+    pub const PHYS_ADDR: u64 = 1 << 19;
+    pub const AUX: u64 = 1 << 20;
+    pub const CGROUP: u64 = 1 << 21;
+    pub const DATA_PAGE_SIZE: u64 = 1 << 22;
+    pub const CODE_PAGE_SIZE: u64 = 1 << 23;
+    pub const WEIGHT_STRUCT: u64 = 1 << 24;
+}
+
+/// The bits of [`Attr::read_format`], named as in perf_event_open(2).
+#[allow(missing_docs)]
+pub mod read_format {
+    pub const TOTAL_TIME_ENABLED: u64 = 1 << 0;
+    pub const TOTAL_TIME_RUNNING: u64 = 1 << 1;
+    pub const ID: u64 = 1 << 2;
+    pub const GROUP: u64 = 1 << 3;
+    pub const LOST: u64 = 1 << 4;
+}
+
+/// The largest attr that perf 6.1 accepts.
+const PORTABLE_SIZE: usize = 128;
+const SIZE: std::ops::Range<usize> = 4..8;
+const FLAGS: usize = 40;
+
+const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches branch-misses \
+    bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
+const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
+    major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
+
+/// An event's `perf_event_attr`, of any size. Fields newer than this code are kept.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Attr {
+    /// Little-endian, with the size field cleared, and no zero word past `PORTABLE_SIZE` at its end.
+    bytes: Vec<u8>,
+}
+
+impl Attr {
+    /// Takes the bytes of a `perf_event_attr` of this machine.
+    pub fn from_native(bytes: &[u8]) -> Self {
+        Self::decode(bytes, ByteOrder::NATIVE)
+    }
+
+    pub(super) fn decode(bytes: &[u8], order: ByteOrder) -> Self {
+        let used = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        let mut bytes = bytes.to_vec();
+        bytes.resize(used.next_multiple_of(8).max(PORTABLE_SIZE), 0);
+        bytes[SIZE].fill(0);
+        convert(&mut bytes, order);
+        Self { bytes }
+    }
+
+    pub(super) fn encode(&self, size: usize, order: ByteOrder) -> Vec<u8> {
+        let mut bytes = self.bytes.clone();
+        bytes.resize(size, 0);
+        bytes[SIZE].copy_from_slice(&(size as u32).to_le_bytes());
+        convert(&mut bytes, order);
+        bytes
+    }
+
+    /// The fewest bytes that hold this attr, but at least 128.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Whether perf 6.1 can read this attr.
+    pub fn is_portable(&self) -> bool {
+        self.size() == PORTABLE_SIZE
+    }
+
+    #[inline]
+    fn word(&self, offset: usize) -> u64 {
+        self.bytes[offset..].first_chunk().map_or(0, |&word| u64::from_le_bytes(word))
+    }
+
+    fn flag(&self, bit: u32) -> bool {
+        self.word(FLAGS) >> bit & 1 == 1
+    }
+
+    /// The `type` field: 0 for hardware, 1 for software, 2 for a tracepoint, and so on.
+    pub fn kind(&self) -> u32 {
+        self.word(0) as u32
+    }
+
+    /// Which event of its kind this is.
+    pub fn config(&self) -> u64 {
+        self.word(8)
+    }
+
+    /// The events between two samples, or the samples a second if [`Self::is_frequency`].
+    #[inline]
+    pub fn period(&self) -> u64 {
+        self.word(16)
+    }
+
+    /// Whether [`Self::period`] is a frequency.
+    pub fn is_frequency(&self) -> bool {
+        self.flag(10)
+    }
+
+    /// The fields of a sample: bits of [`sample_type`].
+    #[inline]
+    pub fn sample_type(&self) -> u64 {
+        self.word(24)
+    }
+
+    /// The fields of a counter's value: bits of [`read_format`].
+    pub fn read_format(&self) -> u64 {
+        self.word(32)
+    }
+
+    /// Whether records other than samples end with a [`SampleId`](super::SampleId).
+    pub fn sample_id_all(&self) -> bool {
+        self.flag(18)
+    }
+
+    /// Whether children inherit the event.
+    pub fn inherits(&self) -> bool {
+        self.flag(1)
+    }
+
+    /// Which branches are sampled, and what is kept of them.
+    pub fn branch_sample_type(&self) -> u64 {
+        self.word(72)
+    }
+
+    /// The mask of user registers in a sample.
+    pub fn regs_user(&self) -> u64 {
+        self.word(80)
+    }
+
+    /// The mask of interrupted registers in a sample.
+    pub fn regs_intr(&self) -> u64 {
+        self.word(96)
+    }
+
+    /// Whether this is the event that counts nothing, and only carries other records.
+    pub fn is_dummy(&self) -> bool {
+        (self.kind(), self.config()) == (1, 9)
+    }
+
+    /// Whether this is a tracepoint.
+    pub fn is_tracepoint(&self) -> bool {
+        self.kind() == 2
+    }
+
+    /// A name for an event that the profile does not name.
+    pub(super) fn default_name(&self) -> String {
+        let (kind, config) = (self.kind(), self.config());
+        let known = [HARDWARE_NAMES, SOFTWARE_NAMES].get(kind as usize).copied().unwrap_or_default();
+        // The upper half of a hardware event's number chooses among the PMUs of a hybrid CPU.
+        let name = match known.split(' ').nth(config as u32 as usize) {
+            Some(name) if !name.is_empty() => name.to_owned(),
+            _ if kind == 4 => format!("raw {config:#x}"),
+            _ => format!("type {kind}, config {config:#x}"),
+        };
+        match (self.flag(4), self.flag(5)) {
+            (false, true) => name + ":u",
+            (true, false) => name + ":k",
+            _ => name,
+        }
+    }
+}
+
+/// Converts between little-endian and `order`, in either direction.
+fn convert(bytes: &mut [u8], order: ByteOrder) {
+    if order == ByteOrder::Little {
+        return;
+    }
+    for (index, mut word) in bytes.chunks_exact_mut(8).enumerate() {
+        let widths: &[usize] = match index * 8 {
+            FLAGS => {
+                // A big-endian compiler fills each byte of a bit field from its other end.
+                word.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+                continue;
+            }
+            0 | 48 | 88 | 112 => &[4, 4],
+            104 => &[4, 2, 2],
+            _ => &[8],
+        };
+        for &width in widths {
+            if let Some(field) = word.split_off_mut(..width) {
+                field.reverse();
+            }
+        }
+    }
+}
