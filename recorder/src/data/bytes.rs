@@ -122,7 +122,7 @@ impl<'a> Encoder<'a> {
 
     /// The inverse of [`Cursor::text`].
     pub(super) fn text(&mut self, text: &[u8]) -> &mut Self {
-        let len = (text.len() + 1).next_multiple_of(8);
+        let len = (4 + text.len() + 1).next_multiple_of(8) - 4;
         self.u32(len as u32).padded(text, len)
     }
 

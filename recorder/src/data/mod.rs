@@ -32,3 +32,24 @@ pub use reader::Reader;
 pub use record::{CpuMode, Record, SampleId, kind};
 pub use sample::{Counter, GroupReads, Regs, Sample};
 pub use writer::{Options, Writer};
+
+/// Reads all of a profile and resolves its addresses, and returns how many were in a mapping.
+/// This is the entry point for fuzzing.
+pub fn exercise(profile: Vec<u8>) -> Result<u64, Error> {
+    let mut reader = Reader::from_bytes(profile, "profile")?.ordered();
+    let (mut machines, mut reads, mut found) = (Machines::new(reader.header()), GroupReads::default(), 0);
+    while let Some(record) = reader.read()? {
+        let body = record.parse()?;
+        machines.apply(&body);
+        if let Body::Sample(sample) = body {
+            let space = machines.space(&sample);
+            let addresses = sample.frames().chain([(sample.mode, sample.ip)]);
+            let mapped = addresses.filter_map(|(mode, address)| space.find(mode, address)).count();
+            reads.split(record.events(), &sample, |_, _| found += mapped as u64);
+        }
+    }
+    Ok(found)
+}
+
+#[cfg(test)]
+mod tests;
