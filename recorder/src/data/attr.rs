@@ -138,6 +138,11 @@ impl Attr {
         self.flag(18)
     }
 
+    /// The `CLOCK_` constant of the clock that gives the times, unless it is perf's own.
+    pub fn clock(&self) -> Option<i32> {
+        self.flag(25).then(|| (self.word(88) >> 32) as i32)
+    }
+
     /// Whether children inherit the event.
     pub fn inherits(&self) -> bool {
         self.flag(1)

@@ -11,7 +11,7 @@ pub use self::maps::Mapping;
 use self::maps::Maps;
 use self::objects::Objects;
 pub use self::objects::{Object, ObjectKind, harmless_path, module_name};
-use super::{Body, Comm, CpuMode, Feature, Header, Mmap, Sample, Task};
+use super::{Body, Comm, CpuMode, Error, Feature, Header, Mmap, Record, Sample, Task};
 
 /// The machine that recorded, as opposed to its guests.
 pub const HOST: i32 = -1;
@@ -153,14 +153,24 @@ impl Machines {
         }
     }
 
+    /// Parses a record and, unless it is a sample, applies it. This also notes when objects were mapped.
+    #[inline]
+    pub fn follow<'a>(&mut self, record: &Record<'a>) -> Result<Body<'a>, Error> {
+        let body = record.parse()?;
+        if !matches!(body, Body::Sample(_)) {
+            let known = self.objects.all.len();
+            self.apply(&body);
+            if let Some(new) = self.objects.all.get_mut(known) {
+                new.mapped_at = record.time();
+            }
+        }
+        Ok(body)
+    }
+
     /// Follows a new mapping, as [`Self::apply`] does, and tells what was mapped.
     pub fn map(&mut self, map: &Mmap<'_>) -> Option<ObjectId> {
         self.clock += 1;
-        let machine = match map.mode {
-            CpuMode::GuestUser => return None,
-            CpuMode::GuestKernel => map.pid,
-            _ => HOST,
-        };
+        let machine = machine_of(map)?;
         let object = self.objects.mapped(machine, map);
         let (start, mut end) = (map.start, map.start.saturating_add(map.len));
         let maps = match map.mode {
@@ -177,6 +187,12 @@ impl Machines {
         }
         maps.replace(start, end, Some(Mapping { start, end, pgoff: map.pgoff, object }), self.clock);
         Some(object)
+    }
+
+    /// Tells what a mapping shows, without following it. This needs no order among the records.
+    pub fn identify(&mut self, map: &Mmap<'_>) -> Option<&Object> {
+        let object = self.objects.mapped(machine_of(map)?, map);
+        Some(self.object(object))
     }
 
     /// The thread and the address spaces of a sample.
@@ -279,5 +295,13 @@ impl Machines {
         {
             self.leave(thread.pid);
         }
+    }
+}
+
+fn machine_of(map: &Mmap<'_>) -> Option<i32> {
+    match map.mode {
+        CpuMode::GuestUser => None,
+        CpuMode::GuestKernel => Some(map.pid),
+        _ => Some(HOST),
     }
 }

@@ -55,6 +55,8 @@ pub struct Object {
     pub inode: Option<Inode>,
     /// Whether it was ever mapped as code.
     pub executable: bool,
+    /// When it was first mapped, if [`Machines::follow`](super::Machines::follow) saw a time.
+    pub mapped_at: Option<u64>,
 }
 
 impl Object {
@@ -210,8 +212,16 @@ impl Objects {
         *self.known.entry(key).or_insert_with_key(|(_, kind, path, _)| {
             let index = ObjectId(self.all.len() as u32);
             let (kind, path) = (kind.clone(), path.clone());
-            let mut object =
-                Object { machine, kind, path, id: None, id_by_path: false, inode: None, executable: false };
+            let mut object = Object {
+                machine,
+                kind,
+                path,
+                id: None,
+                id_by_path: false,
+                inode: None,
+                executable: false,
+                mapped_at: None,
+            };
             match backing {
                 Backing::Id(id) => object.id = Some(id),
                 Backing::Inode(inode) if inode.number != 0 => object.inode = Some(inode),

@@ -156,9 +156,17 @@ impl Writer {
         if record.kind() < kind::FIRST_USER {
             return self.write_raw(record.bytes());
         }
-        let position = self.write_plain(record.bytes())?;
+        self.compress()?;
+        let position = self.bytes_written();
+        // An old perf did not pad all of its own records, and a new one refuses those.
+        let fields = &record.bytes()[RECORD_HEADER..];
+        Encoder::new(&mut self.buffer, self.header.events.order()).record(
+            record.kind(),
+            record.misc(),
+            |to| to.bytes(fields),
+        )?;
         if record.kind() == kind::AUXTRACE {
-            self.aux_index.push([position, record.bytes().len() as u64]);
+            self.aux_index.push([position, self.bytes_written() - position]);
         }
         Ok(())
     }
