@@ -1,11 +1,57 @@
 //! The immutable, content-addressed store of buildidfs.
+//!
+//! A [`Store`] holds objects, which are bytes named by their hash, and three kinds of records
+//! about them: a [`Fact`] ties an object to a build-id, a [`Manifest`] lists what one profile ran,
+//! and a [`Mark`] holds what changes over time. A [`Writer`] adds to it, and [`Store::build`]
+//! chooses what to serve for an id. `docs/format.md` describes the files.
 
 #![deny(unsafe_code)]
 
+mod build;
+mod cache;
+mod capture;
+mod content;
+mod copy;
+mod disk;
+mod elf;
+mod error;
+mod fact;
+mod fetch;
+mod format;
 mod id;
+mod kallsyms;
+mod layout;
+mod manifest;
+mod map;
+mod mark;
+mod object;
 pub mod pack;
+mod record;
 pub mod remote;
+mod seen;
+mod store;
 mod text;
+mod writer;
 
+pub use build::Build;
+pub use capture::{Capture, Captured, Companions, SourceRoots, Sources};
+pub use content::Content;
+pub use elf::{AltLink, DebugLink, ElfError, ElfInfo, ElfKind, Fingerprints, Target, build_id_of};
+pub use error::{Error, Refusal, Result};
+pub use fact::{Boot, Fact, FileList, Origin, Role};
 pub use id::{Blob, BuildId, Hash, IdError, ManifestKey};
+pub use kallsyms::KernelSymbol;
+pub use layout::{Encoding, Key, NotAKey, Prefix};
+pub use manifest::{Entry, Manifest, SubjectKind};
+pub use map::Bytes;
+pub use mark::{BadName, Claim, Mark, Profile, ProfileName, Topic};
+pub use object::Reader;
+pub use record::Record;
+pub use store::Store;
 pub use text::{RawPath, printable, printable_path};
+pub use writer::Writer;
+
+/// Locks a mutex whose value is valid between any two statements, so that a panic elsewhere is no obstacle.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,124 @@
+//! Getting a private, inspected copy of an ELF file, or knowing that the store has one.
+
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+use crate::copy::{Copied, FromStart};
+use crate::elf::stamp;
+use crate::error::Doing;
+use crate::seen::{Identity, Sighting};
+use crate::{Blob, BuildId, Bytes, ElfInfo, Error, Fact, RawPath, Refusal, Result, Writer, build_id_of};
+
+/// An ELF file that is ready to become an object.
+pub(super) struct Staged {
+    pub(super) object: Blob,
+    pub(super) elf: ElfInfo,
+    /// The id of the stamp that was taken off the file.
+    pub(super) stamped: Option<BuildId>,
+    /// The file's identity, if it is worth noting for next time.
+    identity: Option<Identity>,
+    state: State,
+}
+
+enum State {
+    Copied(Copied),
+    /// The object, from an earlier capture of the same file.
+    Stored(File),
+    Admitted {
+        settled: bool,
+    },
+}
+
+impl Staged {
+    /// Whether an earlier commit has made the object and its facts durable.
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self.state, State::Stored(_) | State::Admitted { settled: true })
+    }
+}
+
+impl Writer {
+    /// Stages `file`, whose original has `stat`. `wanted` sees the id first, to save a needless copy.
+    pub(super) fn stage(
+        &self,
+        file: &File,
+        stat: &Metadata,
+        path: &RawPath,
+        wanted: impl Fn(Option<BuildId>) -> Result<(), Refusal>,
+    ) -> Result<Staged> {
+        let identity = Identity::of(stat);
+        if let Some((fact, object)) = identity.and_then(|identity| self.seen.find(&identity))
+            && let Some(elf) = fact.elf().cloned()
+        {
+            wanted(elf.id).map_err(|reason| Error::refused(path, reason))?;
+            return Ok(Staged {
+                object: fact.object,
+                elf,
+                stamped: None,
+                identity: None,
+                state: State::Stored(object),
+            });
+        }
+        let copy = build_id_of(FromStart(file, 0))
+            .map_err(Refusal::from)
+            .and_then(wanted)
+            .map_err(|reason| Error::refused(path, reason))
+            .and_then(|()| Copied::of_file(&self.store.disk, path, file, stat.len()));
+
+        // Unlinking changes ctime too, so only the size and mtime tell that the content changed.
+        let now = file.metadata().map_err(|error| Error::refused(path, Refusal::Unreadable(error)))?;
+        let is_original = (now.dev(), now.ino()) == (stat.dev(), stat.ino());
+        let written = is_original && (now.len(), now.modified().ok()) != (stat.len(), stat.modified().ok());
+        if written || copy.as_ref().is_ok_and(|copy| copy.object.size != stat.len()) {
+            return Err(Error::refused(path, Refusal::Changed));
+        }
+        self.inspect(copy?, path, identity)
+    }
+
+    pub(super) fn stage_stream(&self, source: impl Read, path: &RawPath) -> Result<Staged> {
+        self.inspect(Copied::of_stream(&self.store.disk, path, source)?, path, None)
+    }
+
+    fn inspect(&self, mut copy: Copied, path: &RawPath, identity: Option<Identity>) -> Result<Staged> {
+        let disk = &self.store.disk;
+        let trailer = stamp::trailer(&copy.bytes(disk)?);
+        if let Some(trailer) = &trailer {
+            let file = &copy.temp.file;
+            file.write_all_at(&trailer.head, 0)
+                .and_then(|()| file.set_len(trailer.size))
+                .doing("write to", disk.root())?;
+            copy = Copied::of_temp(disk, path, copy.temp)?;
+        }
+        let elf =
+            ElfInfo::with_crc(&copy.bytes(disk)?, copy.crc).map_err(|error| Error::refused(path, error))?;
+        let stamped = trailer.map(|trailer| trailer.id);
+        let identity = identity.filter(|_| stamped.is_none());
+        Ok(Staged { object: copy.object, elf, stamped, identity, state: State::Copied(copy) })
+    }
+
+    /// The bytes of a file that is staged and not yet admitted.
+    pub(super) fn bytes_of(&self, file: &Staged) -> Result<Bytes> {
+        match &file.state {
+            State::Copied(copy) => copy.bytes(&self.store.disk),
+            State::Stored(object) => Bytes::map(object).doing("map an object in", self.store.root()),
+            State::Admitted { .. } => self.store.open_blob(&file.object)?.map(),
+        }
+    }
+
+    /// Makes a staged file an object of this batch, and says whether the store lacked it.
+    pub(super) fn admit(&self, file: &mut Staged) -> Result<bool> {
+        let settled = file.is_settled();
+        match std::mem::replace(&mut file.state, State::Admitted { settled }) {
+            State::Copied(copy) => self.keep(copy),
+            State::Stored(object) => self.rely_on(&file.object, object).map(|()| false),
+            State::Admitted { .. } => Ok(false),
+        }
+    }
+
+    /// Notes, once the batch is durable, that `fact` describes the file.
+    pub(super) fn remember(&self, file: &Staged, fact: &Fact) {
+        if let Some(identity) = file.identity.filter(|_| fact.elf().is_some()) {
+            self.sighted(Sighting { identity, fact: fact.clone() });
+        }
+    }
+}

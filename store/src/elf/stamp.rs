@@ -1,0 +1,120 @@
+//! Stamping a derived id into an ELF file, and taking it out again.
+//!
+//! A stamp appends a note, the section names, a new section table and a trailer, and points the
+//! ELF header at the new table. Its last four bytes restore the file's CRC-32, so that a
+//! debuglink to the file stays true. The bytes are part of the format: archives hold them.
+
+use object::{ReadRef, elf};
+
+use super::ElfError;
+use super::outline::{Outline, Section};
+use super::write::{ID_SECTION, Output, add_string};
+use crate::BuildId;
+
+const MAGIC: &[u8; 8] = b"BIDSTMP1";
+
+/// The original header (64), the id (20), the original size (8), the magic (8), and the CRC's correction (4).
+const TRAILER: usize = 104;
+
+/// What turns a file into its stamped form.
+#[derive(Default)]
+pub(crate) struct Overlay {
+    /// Replaces the file's first bytes.
+    pub(crate) head: Vec<u8>,
+    /// Follows the file's last byte.
+    pub(crate) tail: Vec<u8>,
+}
+
+/// Works out the stamp of `id` for a file whose CRC-32 is `crc`. It reads only the file's tables.
+pub(crate) fn plan<'data>(file: impl ReadRef<'data>, id: &BuildId, crc: u32) -> Result<Overlay, ElfError> {
+    let outline = Outline::of(file)?;
+    let size = file.len().map_err(|()| ElfError::NotElf)?;
+    let original = outline.range(0, outline.target.header_size() as u64)?;
+    let mut tail = Output::new(outline.target, size);
+    let note = tail.id_note(id);
+
+    let mut sections = outline.sections.clone();
+    if sections.is_empty() {
+        sections.push(Section::default());
+    }
+    let (mut names_index, names) = outline.names;
+    let mut names = [names, &[0]].concat();
+    let mut named = false;
+    for (index, section) in outline.note_sections() {
+        let is_id_section = outline.is_named(section, ID_SECTION);
+        if is_id_section || outline.id_note(section.offset, section.size, section.align).is_some() {
+            sections[index] = Section { name: section.name, ..note };
+            named |= is_id_section;
+        }
+    }
+    if !named {
+        sections.push(Section { name: add_string(&mut names, ID_SECTION), ..note });
+    }
+    if names_index == 0 {
+        names_index = sections.len();
+        sections.push(Section { name: add_string(&mut names, ".shstrtab"), ..Section::default() });
+    }
+    sections[names_index] = Section { name: sections[names_index].name, ..tail.strings(&names) };
+
+    // Numbers too large for the ELF header go into section 0.
+    let (mut count, mut names_index) = (sections.len() as u64, names_index as u64);
+    if count >= elf::SHN_LORESERVE.into() {
+        sections[0].size = std::mem::take(&mut count);
+    }
+    if names_index >= elf::SHN_LORESERVE.into() {
+        sections[0].link = std::mem::replace(&mut names_index, elf::SHN_XINDEX.0.into()) as u32;
+    }
+    let table = tail.section_table(&sections);
+    let mut head = original.to_vec();
+    outline.target.set_section_table(&mut head, table, count, names_index);
+
+    let mut tail = tail.bytes;
+    let mut padded = |bytes: &[u8], size: usize| tail.extend(bytes.iter().chain(&[0; 64]).take(size));
+    padded(original, 64);
+    padded(id.as_bytes(), BuildId::PERF_LEN);
+    tail.extend(size.to_le_bytes());
+    tail.extend(MAGIC);
+    let mut stamped = crc32fast::Hasher::new_with_initial(replace_start(crc, size, original, &head));
+    stamped.update(&tail);
+    tail.extend(steer(stamped.finalize(), crc));
+    Ok(Overlay { head, tail })
+}
+
+/// The CRC-32 that a file of `size` bytes gets when `new` replaces `old` at its start.
+fn replace_start(crc: u32, size: u64, old: &[u8], new: &[u8]) -> u32 {
+    let mut change = crc32fast::Hasher::new_with_initial(crc32fast::hash(old) ^ crc32fast::hash(new));
+    change.combine(&crc32fast::Hasher::new_with_initial_len(0, size - old.len() as u64));
+    crc ^ change.finalize()
+}
+
+/// The four bytes that take a CRC-32 from `current` to `wanted`, found by running its register backwards.
+fn steer(current: u32, wanted: u32) -> [u8; 4] {
+    const POLYNOMIAL: u32 = 0xedb8_8320;
+    let back =
+        |register: u32, _| if register >> 31 == 1 { (register ^ POLYNOMIAL) << 1 | 1 } else { register << 1 };
+    ((0..32).fold(!wanted, back) ^ !current).to_le_bytes()
+}
+
+/// What a stamp's trailer says of the file beneath it.
+pub(crate) struct Trailer {
+    /// The stamped id.
+    pub(crate) id: BuildId,
+    /// The file's original first bytes.
+    pub(crate) head: Vec<u8>,
+    /// The file's original size.
+    pub(crate) size: u64,
+}
+
+/// Reads the trailer of a stamped file.
+pub(crate) fn trailer(file: &[u8]) -> Option<Trailer> {
+    let (body, trailer) = file.split_last_chunk::<TRAILER>()?;
+    let (head, rest) = trailer.split_at(64);
+    let (id, rest) = rest.split_at(BuildId::PERF_LEN);
+    let (size, rest) = rest.split_first_chunk::<8>()?;
+    let size = u64::from_le_bytes(*size);
+    if !rest.starts_with(MAGIC) || size > body.len() as u64 {
+        return None;
+    }
+    let head = head[..Outline::of_segments(file).ok()?.target.header_size()].to_vec();
+    (size >= head.len() as u64).then_some(Trailer { id: BuildId::from_bytes(id).ok()?, head, size })
+}
