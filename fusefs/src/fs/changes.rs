@@ -1,0 +1,83 @@
+//! Learns which ids change in the store. Writers touch `facts/xx/ID` after each change, so
+//! 256 inotify watches cover a store of any size.
+
+use std::collections::HashSet;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+
+use crate::view::Family;
+
+/// Filesystems that other machines write to, unseen by inotify, by their `statfs` type:
+/// NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS (two), GFS2, OCFS2, Lustre, GPFS and BeeGFS.
+const SHARED_FILESYSTEMS: [u32; 14] = [
+    0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x65735546, 0x01021997, 0x00c36400, 0x5346414f, 0x6b414653,
+    0x01161970, 0x7461636f, 0x0bd00bd0, 0x47504653, 0x19830326,
+];
+
+/// What has changed.
+#[derive(Default)]
+pub(super) struct Changes {
+    families: HashSet<Family>,
+    /// Events were lost.
+    anything: bool,
+}
+
+impl Changes {
+    pub(super) fn is_empty(&self) -> bool {
+        !self.anything && self.families.is_empty()
+    }
+
+    pub(super) fn touch(&self, family: Family) -> bool {
+        self.anything || self.families.contains(&family)
+    }
+}
+
+pub(super) struct Watch {
+    inotify: OwnedFd,
+    shards: HashSet<i32>,
+}
+
+impl Watch {
+    /// Watches the store at `root`, or says why its changes cannot be seen.
+    pub(super) fn new(root: &Path) -> io::Result<Self> {
+        if SHARED_FILESYSTEMS.contains(&(rustix::fs::statfs(root)?.f_type as u32)) {
+            return Err(io::Error::other("other machines may write to its filesystem"));
+        }
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        let events = WatchFlags::ATTRIB | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        let watch = |shard| inotify::add_watch(&inotify, root.join(format!("facts/{shard:02x}")), events);
+        let shards = (0..=u8::MAX).map(watch).collect::<Result<_, _>>()?;
+        Ok(Self { inotify, shards })
+    }
+
+    /// Takes the events that are waiting.
+    pub(super) fn drain(&mut self) -> Changes {
+        let mut changes = Changes::default();
+        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+        while let Ok(event) = events.next() {
+            if event.events().contains(ReadFlags::IGNORED) {
+                self.shards.remove(&event.wd());
+            }
+            changes.anything |= event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::IGNORED);
+            let id = event.file_name().and_then(|name| name.to_str().ok()?.parse().ok());
+            changes.families.extend(id.as_ref().map(Family::of));
+        }
+        changes
+    }
+
+    /// False once a watched directory has been deleted.
+    pub(super) fn is_whole(&self) -> bool {
+        self.shards.len() == 256
+    }
+}
+
+impl AsFd for Watch {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.inotify.as_fd()
+    }
+}

@@ -1,0 +1,125 @@
+//! Requests that may take long. Each gets a thread, so that none waits behind another, and
+//! each can be abandoned by the tool that made it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, TrySendError};
+use rustix::process::Signal;
+
+use super::inodes::Ino;
+use crate::locked;
+
+/// How long a thread waits for more work before it ends.
+const IDLE: Duration = Duration::from_secs(10);
+/// A request that has taken this long is probably waiting for the network.
+const STALLED: Duration = Duration::from_millis(50);
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// Who is waiting.
+#[derive(Clone, Copy)]
+pub(crate) struct Caller {
+    pub(crate) request: u64,
+    pub(crate) thread: u32,
+    /// The directory that the kernel keeps locked meanwhile.
+    pub(crate) locks: Option<Ino>,
+}
+
+struct Waiting {
+    caller: Caller,
+    since: Instant,
+    abandon: Job,
+}
+
+pub(crate) struct SlowRequests {
+    /// Has no room, so a job is only ever handed to an idle thread.
+    handover: (Sender<Job>, Receiver<Job>),
+    waiting: Arc<Mutex<HashMap<u64, Waiting>>>,
+}
+
+impl SlowRequests {
+    pub(crate) fn new() -> Self {
+        Self { handover: crossbeam_channel::bounded(0), waiting: Arc::default() }
+    }
+
+    /// Does `work` on another thread. `reply` goes either to `answer` or to `abandon`.
+    pub(crate) fn start<R: Send + 'static, T>(
+        &self,
+        caller: Caller,
+        reply: R,
+        work: impl FnOnce() -> T + Send + 'static,
+        answer: impl FnOnce(R, T) + Send + 'static,
+        abandon: fn(R),
+    ) {
+        let reply = Arc::new(Mutex::new(Some(reply)));
+        let early = Arc::clone(&reply);
+        let abandon = Box::new(move || locked(&early).take().into_iter().for_each(abandon));
+        locked(&self.waiting).insert(caller.request, Waiting { caller, since: Instant::now(), abandon });
+
+        let finished = Finished(Arc::clone(&self.waiting), caller.request);
+        self.run(Box::new(move || {
+            let outcome = work();
+            drop(finished);
+            if let Some(reply) = locked(&reply).take() {
+                answer(reply, outcome);
+            }
+        }));
+    }
+
+    fn run(&self, job: Job) {
+        if let Err(TrySendError::Full(job)) = self.handover.0.try_send(job) {
+            let jobs = self.handover.1.clone();
+            // Without a thread the job is dropped, and so is its reply, which the kernel sees as EIO.
+            let _ = thread::Builder::new().name("slow request".into()).spawn(move || {
+                job();
+                while let Ok(job) = jobs.recv_timeout(IDLE) {
+                    job();
+                }
+            });
+        }
+    }
+
+    /// Abandons a request if its caller has been told to stop, and returns whether it did.
+    ///
+    /// Other signals must not count: a tool whose `open` fails because its window was resized
+    /// would take the file for absent.
+    pub(crate) fn interrupt(&self, request: u64) -> bool {
+        let caller = locked(&self.waiting).get(&request).map(|waiting| waiting.caller);
+        if !caller.is_some_and(|caller| is_told_to_stop(caller.thread)) {
+            return false;
+        }
+        let waiting = locked(&self.waiting).remove(&request);
+        waiting.map(|waiting| (waiting.abandon)()).is_some()
+    }
+
+    /// Whether a stalled request keeps `dir` locked.
+    pub(crate) fn stalls(&self, dir: Ino) -> bool {
+        let stalls =
+            |waiting: &Waiting| waiting.caller.locks == Some(dir) && waiting.since.elapsed() > STALLED;
+        locked(&self.waiting).values().any(stalls)
+    }
+}
+
+/// Takes a request off the list, even if its work panics.
+struct Finished(Arc<Mutex<HashMap<u64, Waiting>>>, u64);
+
+impl Drop for Finished {
+    fn drop(&mut self) {
+        locked(&self.0).remove(&self.1);
+    }
+}
+
+fn is_told_to_stop(thread: u32) -> bool {
+    let Ok(status) = std::fs::read(format!("/proc/{thread}/status")) else {
+        return true;
+    };
+    let stopping = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::KILL, Signal::TERM];
+    String::from_utf8_lossy(&status)
+        .lines()
+        .filter_map(|line| line.strip_prefix("SigPnd:").or_else(|| line.strip_prefix("ShdPnd:")))
+        .filter_map(|mask| u128::from_str_radix(mask.trim(), 16).ok())
+        .any(|pending| stopping.iter().any(|signal| pending >> (signal.as_raw() - 1) & 1 == 1))
+}

@@ -1,0 +1,98 @@
+//! The thread that keeps the kernel's caches true, and small.
+
+use std::collections::{HashSet, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
+
+use super::changes::{Changes, Watch};
+use super::{Fs, Name};
+
+/// An invalidation can overtake the answer that it is meant for, so it is sent again after this.
+const ECHO: Duration = Duration::from_millis(300);
+/// The least time between rounds, which gathers a burst of changes into few.
+const PAUSE: Duration = Duration::from_millis(5);
+const BUSY: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const IDLE: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+
+/// Wakes the thread.
+pub(crate) struct Bell {
+    event: OwnedFd,
+    stop: AtomicBool,
+}
+
+impl Bell {
+    pub(super) fn new() -> io::Result<Self> {
+        let event = rustix::event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        Ok(Self { event, stop: AtomicBool::new(false) })
+    }
+
+    pub(super) fn ring(&self) {
+        let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stop.store(true, Ordering::SeqCst);
+        self.ring();
+    }
+}
+
+pub(crate) struct Upkeep {
+    watch: Option<Watch>,
+    echoes: VecDeque<(Instant, Changes)>,
+    /// Names that the kernel has yet to be told to drop.
+    stale: HashSet<Name>,
+}
+
+impl Upkeep {
+    /// Starts to watch the store. This must come before the first lookup.
+    pub(crate) fn new(fs: &Fs) -> Self {
+        let watch = Watch::new(fs.view.store().root()).map_err(|why| fs.stop_trusting_watch(why)).ok();
+        Self { watch, echoes: VecDeque::new(), stale: HashSet::new() }
+    }
+
+    /// Runs until the bell says stop, calling `each_round` at least once a second.
+    pub(crate) fn run(mut self, fs: &Arc<Fs>, invalidate: impl Fn(&Name), each_round: impl Fn()) {
+        while self.wait(&fs.bell) {
+            self.follow_store(fs);
+            self.stale.extend(fs.take_unwanted());
+            // An invalidation locks the directory. Queued behind a lookup that waits for the
+            // network, it would hold up every other lookup there.
+            self.stale.extract_if(|name| !fs.slow.stalls(name.parent)).for_each(|name| invalidate(&name));
+            if fs.uses.fall_due() {
+                let fs = Arc::clone(fs);
+                let _ = std::thread::Builder::new().spawn(move || fs.save_uses());
+            }
+            each_round();
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    fn wait(&self, bell: &Bell) -> bool {
+        let mut sources = vec![PollFd::new(&bell.event, PollFlags::IN)];
+        sources.extend(self.watch.as_ref().map(|watch| PollFd::new(watch, PollFlags::IN)));
+        let idle = self.echoes.is_empty() && self.stale.is_empty();
+        let _ = rustix::event::poll(&mut sources, Some(if idle { &IDLE } else { &BUSY }));
+        let _ = rustix::io::read(&bell.event, &mut [0; 8]);
+        !bell.stop.load(Ordering::SeqCst)
+    }
+
+    fn follow_store(&mut self, fs: &Fs) {
+        let changes = self.watch.as_mut().map(Watch::drain).unwrap_or_default();
+        if self.watch.take_if(|watch| !watch.is_whole()).is_some() {
+            fs.stop_trusting_watch(io::Error::other("a directory of its facts was deleted"));
+        }
+        if !changes.is_empty() {
+            fs.view.refresh();
+            self.stale.extend(fs.outdated(&changes));
+            self.echoes.push_back((Instant::now(), changes));
+        }
+        while let Some((_, changes)) = self.echoes.pop_front_if(|(sent, _)| sent.elapsed() > ECHO) {
+            self.stale.extend(fs.outdated(&changes));
+        }
+    }
+}

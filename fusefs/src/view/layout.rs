@@ -1,0 +1,143 @@
+//! Lays builds, lists of files and manifests out as paths.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use buildidfs_store::{Blob, Build, BuildId, Content, Entry, FileList, Manifest, Role};
+
+use super::paths::{self, BOOTS, GDB, IDS, KALLSYMS, LINKS, SYSROOT, VDSO};
+use super::tree::Tree;
+use super::{Node, PRIVATE};
+
+/// The paths of one id, but for those that need a list to be read.
+pub(super) struct Layout {
+    pub(super) tree: Tree,
+    pub(super) sources: Option<Blob>,
+    pub(super) dwos: Option<Blob>,
+    /// Whether the build also draws on the facts of another id.
+    pub(super) is_derived: bool,
+}
+
+impl Layout {
+    /// Lays out `build` under the name `id`, which may be perf's form of the build's id.
+    pub(super) fn new(id: &BuildId, build: &Build) -> Self {
+        let mut tree = Tree::default();
+        let (shard, rest) = id.split();
+        let link = |suffix: &str| Path::new(LINKS).join(&shard).join(rest.clone() + suffix);
+        let for_gdb = |suffix| Path::new(GDB).join(link(suffix));
+        let (home, vdso) = (paths::of(IDS, id), paths::of(VDSO, id));
+        let mut put =
+            |path: PathBuf, node: Option<Node>| node.into_iter().for_each(|node| tree.insert(&path, node));
+
+        let executable = build.executable.map(elf);
+        put(home.join("elf"), executable.clone());
+        put(link(".1"), executable.as_ref().map(|_| Node::Link(Path::new(&rest).join("elf"))));
+        put(for_gdb(""), executable);
+        for path in [home.join("debug"), link(".debug"), for_gdb(".debug")] {
+            put(path, build.debug.map(elf));
+        }
+        for path in [home.join("elf.dwp"), for_gdb(".dwp")] {
+            put(path, build.dwp.map(elf));
+        }
+        put(home.join("probes"), build.probes.map(text));
+        if let Some((name, linked)) = build.debuglink.as_ref().filter(|(name, _)| name.is_file_name()) {
+            put(home.join(name.as_path()), Some(elf(*linked)));
+        }
+        put(paths::sources(id), build.sources.map(|_| Node::Dir));
+
+        put(vdso.join("vdso"), build.vdso.map(elf));
+        put(vdso.join("debug"), build.vdso.and(build.debug).map(elf));
+        for (boot, kallsyms) in &build.kallsyms {
+            let dir = paths::of(BOOTS, id).join(boot.name());
+            put(dir.join("kallsyms"), Some(private(*kallsyms)));
+            put(dir.join("modules"), Some(private(boot.modules)));
+            put(paths::of(KALLSYMS, id).join("kallsyms"), Some(private(boot.core)));
+        }
+
+        // perf annotate rejects a link that leads to `[kernel.kallsyms]`, so a vmlinux goes first.
+        let target = match build.executable {
+            None if build.vdso.is_some() => vdso,
+            None if !build.kallsyms.is_empty() => paths::of(KALLSYMS, id),
+            _ => home,
+        };
+        if tree.get(&target).is_some() {
+            tree.insert(link(""), Node::Link(Path::new("../..").join(target)));
+        }
+        let is_derived = build.executable.is_some_and(|file| file.is_stamped());
+        Self { tree, sources: build.sources, dwos: build.dwos, is_derived }
+    }
+}
+
+/// The names that a build has: perf knows a long id by its start, and gdb by all of it.
+pub(super) fn names(build: &Build) -> BTreeSet<BuildId> {
+    build.conflict.iter().map(|fact| fact.id).chain([build.id, build.id.short()]).collect()
+}
+
+/// What lies below `.src/ID`.
+pub(super) fn sources(list: FileList) -> Tree {
+    let mut tree = Tree::default();
+    list.into_iter().for_each(|(path, object)| tree.insert(path.as_path(), text(object)));
+    tree
+}
+
+/// What lies beside the binary for `.dwo` files. A debugger looks there for the name that the
+/// compiler was given, which can be any tail of the path, and checks what it finds.
+pub(super) fn dwos(list: FileList) -> Tree {
+    let mut tree = Tree::default();
+    for (path, object) in list {
+        let mut tail = path.as_path().iter();
+        while tail.next().is_some() {
+            tree.insert(tail.as_path(), text(object));
+        }
+    }
+    tree
+}
+
+/// What only a pinned view has: the sysroot, the JIT maps, and the profile or core.
+pub(super) fn extras(manifest: &Manifest) -> Tree {
+    // A path that stood for several files has none.
+    let mut files: BTreeMap<PathBuf, BTreeSet<(Blob, bool)>> = BTreeMap::new();
+    for entry in &manifest.entries {
+        let (path, object, is_binary) = match entry {
+            Entry::File { path, fact, .. } if path.as_path().is_absolute() => {
+                let mut path = path.as_path().as_os_str().to_owned();
+                match fact.role {
+                    Role::Executable { .. } => {}
+                    Role::Dwp { .. } => path.push(".dwp"),
+                    _ => continue,
+                }
+                (path.into(), fact.object, true)
+            }
+            Entry::JitMap { pid, object } => (format!("perf-{pid}.map").into(), *object, false),
+            Entry::Subject { name, object, .. } if name.is_file_name() => {
+                (name.as_path().into(), *object, false)
+            }
+            _ => continue,
+        };
+        files.entry(path).or_default().insert((object, is_binary));
+    }
+    let (mut tree, mut sysroot) = (Tree::default(), Tree::default());
+    tree.insert(SYSROOT, Node::Dir);
+    for (path, objects) in files {
+        match Vec::from_iter(objects)[..] {
+            [(object, true)] => sysroot.insert(path, elf(object)),
+            [(object, false)] => tree.insert(path, private(object)),
+            _ => {}
+        }
+    }
+    sysroot.nodes().for_each(|(path, node)| tree.insert(Path::new(SYSROOT).join(path), node.clone()));
+    tree
+}
+
+/// Debug files have the mode of programs, so that a file which is both is one inode.
+fn elf(content: impl Into<Content>) -> Node {
+    Node::File { content: content.into(), mode: 0o555 }
+}
+
+fn text(content: impl Into<Content>) -> Node {
+    Node::File { content: content.into(), mode: 0o444 }
+}
+
+fn private(content: impl Into<Content>) -> Node {
+    Node::File { content: content.into(), mode: PRIVATE }
+}

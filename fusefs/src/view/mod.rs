@@ -1,0 +1,294 @@
+//! What is at each path. The store chooses what to serve for an id; the view only lays it out.
+
+mod cache;
+mod layout;
+pub mod paths;
+mod tree;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use buildidfs_store::{
+    Blob, Build, BuildId, Content, Entry, FileList, Manifest, ProfileName, Result, Store, SubjectKind,
+};
+
+use self::cache::{BRIEFLY, Cache};
+use self::layout::Layout;
+use self::paths::{IDS, LINKS, PROFILES, Place, TOP};
+use self::tree::Tree;
+pub use self::walk::Nodes;
+
+/// The mode of the files that tell of a kernel's addresses, or of what somebody ran.
+pub(crate) const PRIVATE: u16 = 0o400;
+
+/// The time of every file: 2000-01-01. A source must not be newer than its binary, and gdb takes zero for unknown.
+pub(crate) fn modified() -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(946_684_800)
+}
+
+/// What is at a path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Node {
+    /// A directory.
+    Dir,
+    /// A symbolic link, with its relative target.
+    Link(PathBuf),
+    /// A file.
+    File {
+        /// Its bytes, for [`Store::open`].
+        content: Content,
+        /// Its permissions.
+        mode: u16,
+    },
+}
+
+/// The sort of a [`Node`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Kind {
+    Dir,
+    Link,
+    File,
+}
+
+impl Node {
+    /// Its sort.
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Dir => Kind::Dir,
+            Self::Link(_) => Kind::Link,
+            Self::File { .. } => Kind::File,
+        }
+    }
+}
+
+/// The first eight bytes of an id, which its long, short and padded forms have in common.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Family([u8; 8]);
+
+impl Family {
+    pub(crate) fn of(id: &BuildId) -> Self {
+        Self(std::array::from_fn(|index| id.as_bytes()[index]))
+    }
+}
+
+/// What can change the node at a path.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Dependence {
+    None,
+    Facts(Family),
+    /// Names, manifests, or the facts of more than one id.
+    More,
+}
+
+/// A store as a tree of paths, which are relative to the tree's root. Links are not followed.
+pub struct View {
+    store: Store,
+    pin: Option<Arc<Pin>>,
+    /// Counts the changes to the store that have been reported.
+    generation: AtomicU64,
+    layouts: Cache<(BuildId, u64), Option<Layout>>,
+    profiles: Cache<ProfileName, Option<View>>,
+    sources: Arc<Cache<Blob, Tree>>,
+    dwos: Arc<Cache<Blob, Tree>>,
+}
+
+struct Pin {
+    manifest: Manifest,
+    extras: Tree,
+}
+
+impl Pin {
+    fn new(manifest: Manifest) -> Arc<Self> {
+        Arc::new(Self { extras: layout::extras(&manifest), manifest })
+    }
+}
+
+impl View {
+    /// The view of the whole store.
+    pub fn shared(store: Store) -> Self {
+        let lists = || Arc::new(Cache::new(8, Duration::MAX));
+        Self::new(store, None, lists(), lists())
+    }
+
+    /// The view that holds exactly what the profile or core of `manifest` ran.
+    pub fn pinned(store: Store, manifest: Manifest) -> Self {
+        Self { pin: Some(Pin::new(manifest)), ..Self::shared(store) }
+    }
+
+    fn new(
+        store: Store,
+        pin: Option<Arc<Pin>>,
+        sources: Arc<Cache<Blob, Tree>>,
+        dwos: Arc<Cache<Blob, Tree>>,
+    ) -> Self {
+        let (layouts, profiles) = (Cache::new(64, BRIEFLY), Cache::new(8, BRIEFLY));
+        Self { store, pin, generation: AtomicU64::new(0), layouts, profiles, sources, dwos }
+    }
+
+    fn sibling(&self, store: Store, pin: Option<Arc<Pin>>) -> Self {
+        Self::new(store, pin, Arc::clone(&self.sources), Arc::clone(&self.dwos))
+    }
+
+    /// The same view, of what is known without asking a remote.
+    pub(crate) fn local(&self) -> Self {
+        self.sibling(self.store.local(), self.pin.clone())
+    }
+
+    /// The store that is shown.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Forgets what was read from the store, which is otherwise kept for a third of a second.
+    pub fn refresh(&self) {
+        self.generation.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Ordering::SeqCst)
+    }
+
+    /// The node at `path`.
+    pub fn lookup(&self, path: &Path) -> Result<Option<Node>> {
+        Ok(match Place::of(path) {
+            Place::Root | Place::Gdb | Place::Shards | Place::Shard(_) | Place::Index => Some(Node::Dir),
+            Place::Build(id) => match &*self.layout(&id)? {
+                None => None,
+                Some(layout) => match layout.tree.get(path) {
+                    Some(node) => Some(node.clone()),
+                    None => self.listed(&id, layout, path)?.and_then(|(tree, path)| tree.get(path).cloned()),
+                },
+            },
+            Place::Profiles => self.pin.is_none().then_some(Node::Dir),
+            Place::Profile(name, path) => self.in_profile(name, |view| view.lookup(path))?,
+            Place::Other => self.pin.as_ref().and_then(|pin| pin.extras.get(path).cloned()),
+            Place::Nowhere => None,
+        })
+    }
+
+    /// The entries of the directory `dir`, by name. Ids are listed only if they are known
+    /// locally, and in a pinned view, only if the manifest has them.
+    pub fn list(&self, dir: &Path) -> Result<BTreeMap<OsString, Kind>> {
+        let mut entries = BTreeMap::new();
+        let mut add = |tree: &Tree, dir: &Path| {
+            entries.extend(tree.children(dir).map(|(name, node)| (name.clone(), node.kind())))
+        };
+        let place = Place::of(dir);
+        let mut dirs: Vec<OsString> = Vec::new();
+        match place {
+            Place::Root | Place::Other => {
+                self.pin.iter().for_each(|pin| add(&pin.extras, dir));
+                let top = TOP.into_iter().chain(self.pin.is_none().then_some(PROFILES));
+                dirs.extend(top.filter(|_| place == Place::Root).map(OsString::from));
+            }
+            Place::Gdb => dirs.push(LINKS.into()),
+            Place::Shards => {
+                for shard in 0..=u8::MAX {
+                    dirs.extend(self.builds_in(shard)?.next().map(|_| format!("{shard:02x}").into()));
+                }
+            }
+            Place::Shard(_) | Place::Index => {
+                for shard in
+                    (0..=u8::MAX).filter(|&shard| [Place::Index, Place::Shard(shard)].contains(&place))
+                {
+                    for build in self.builds_in(shard)? {
+                        layout::names(&build).iter().for_each(|id| add(&Layout::new(id, &build).tree, dir));
+                    }
+                }
+            }
+            Place::Build(id) => {
+                if let Some(layout) = &*self.layout(&id)? {
+                    self.listed(&id, layout, dir)?.inspect(|(tree, dir)| add(tree, dir));
+                    add(&layout.tree, dir);
+                }
+            }
+            Place::Profiles => {
+                let profiles = self.store.profiles().or_else(|_| self.store.local().profiles())?;
+                dirs.extend(profiles.keys().map(|name| name.as_str().into()));
+            }
+            Place::Profile(name, dir) => return self.in_profile(name, |view| view.list(dir)),
+            Place::Nowhere => {}
+        }
+        entries.extend(dirs.into_iter().map(|name| (name, Kind::Dir)));
+        Ok(entries)
+    }
+
+    pub(crate) fn dependence(&self, path: &Path) -> Dependence {
+        match Place::of(path) {
+            Place::Build(id) => match self.layout(&id).as_deref() {
+                Ok(None | Some(Layout { is_derived: false, .. })) => Dependence::Facts(Family::of(&id)),
+                _ => Dependence::More,
+            },
+            Place::Profile(..) => Dependence::More,
+            _ => Dependence::None,
+        }
+    }
+
+    fn build(&self, store: &Store, id: &BuildId) -> Result<Option<Build>> {
+        match &self.pin {
+            Some(pin) => store.build_in(&pin.manifest, id),
+            None => store.build(id),
+        }
+    }
+
+    fn layout(&self, id: &BuildId) -> Result<Arc<Option<Layout>>> {
+        let lay_out = || Ok(self.build(&self.store, id)?.map(|build| Layout::new(id, &build)));
+        self.layouts.get((*id, self.generation()), lay_out)
+    }
+
+    /// The builds to list. One with a damaged fact is left out: looking it up gives the error.
+    fn builds_in(&self, shard: u8) -> Result<impl Iterator<Item = Build>> {
+        let store = self.store.local();
+        let ids = match &self.pin {
+            Some(pin) => pin.manifest.ids().into_iter().filter(|id| id.as_bytes()[0] == shard).collect(),
+            None => store.ids_in(shard)?,
+        };
+        Ok(ids.into_iter().filter_map(move |id| self.build(&store, &id).ok().flatten()))
+    }
+
+    /// If `path` is where the build's sources or `.dwo` files go, their tree and the path in it.
+    fn listed<'a>(
+        &self,
+        id: &BuildId,
+        layout: &Layout,
+        path: &'a Path,
+    ) -> Result<Option<(Arc<Tree>, &'a Path)>> {
+        let (list, path, cache, lay_out): (_, _, _, fn(FileList) -> Tree) =
+            match (path.strip_prefix(paths::sources(id)), path.strip_prefix(paths::of(IDS, id))) {
+                (Ok(path), _) => (layout.sources, path, &self.sources, layout::sources),
+                (_, Ok(path)) => (layout.dwos, path, &self.dwos, layout::dwos),
+                _ => return Ok(None),
+            };
+        list.map(|list| Ok((cache.get(list, || self.store.file_list(&list).map(lay_out))?, path))).transpose()
+    }
+
+    /// Asks the view of a stored profile. If there is none, the answer is empty.
+    fn in_profile<T: Default>(&self, name: &OsStr, ask: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let name = name.to_str().and_then(|name| name.parse::<ProfileName>().ok());
+        let Some(name) = name.filter(|_| self.pin.is_none()) else { return Ok(T::default()) };
+        let view = self.profiles.get(name.clone(), || self.of_profile(&name))?;
+        (*view).as_ref().map_or_else(|| Ok(T::default()), ask)
+    }
+
+    fn of_profile(&self, name: &ProfileName) -> Result<Option<Self>> {
+        let Some(profile) = self.store.profile(name)? else { return Ok(None) };
+        let mut manifest = self.store.manifest(&profile.manifest)?.unwrap_or_default();
+        // A recording's manifest may know several forms of it, or none; the name stands for one.
+        let entries = &mut manifest.entries;
+        entries.retain(|entry| !matches!(entry, Entry::Subject { object, .. } if *object != profile.object));
+        if !entries.iter().any(|entry| matches!(entry, Entry::Subject { .. })) {
+            entries.insert(Entry::Subject {
+                kind: SubjectKind::Profile,
+                name: "perf.data".into(),
+                object: profile.object,
+            });
+        }
+        Ok(Some(self.sibling(self.store.clone(), Some(Pin::new(manifest)))))
+    }
+}
