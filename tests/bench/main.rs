@@ -1,2 +1,24 @@
-//! x
-fn main() {}
+//! Runs buildidfs and its peers in turn on the same work, and prints medians and ratios.
+//!
+//! `cargo bench --bench peers -- [WORD]…` runs the cases whose names contain one of the words.
+
+#[macro_use]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod analysis;
+mod archive;
+mod harness;
+mod inputs;
+mod mount;
+mod record;
+mod store;
+mod team;
+
+fn main() {
+    let bench = harness::Bench::from_args();
+    for area in [store::run, record::run, mount::run, archive::run, analysis::run, team::run] {
+        area(&bench);
+    }
+    bench.finish();
+}

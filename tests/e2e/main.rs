@@ -1,1 +1,13 @@
-//! x
+//! End-to-end tests: the real binary, against real perf, gdb and objdump.
+
+#[macro_use]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod analysis;
+mod archive;
+mod faults;
+mod mount;
+mod record;
+mod store;
+mod team;

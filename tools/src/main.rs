@@ -1,2 +1,7 @@
-//! x
-fn main() {}
+//! The `buildidfs` command.
+
+#![forbid(unsafe_code)]
+
+fn main() -> std::process::ExitCode {
+    buildidfs::main()
+}

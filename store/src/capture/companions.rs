@@ -3,18 +3,16 @@
 //! A binary names its companions itself, so a file is taken only if its content proves that it
 //! belongs: by build-id, debuglink checksum or DWO id.
 
-use std::fs::{File, Metadata};
 use std::io::Read;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-
-use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::dwarf::{self, Reference};
 use super::stage::Staged;
 use super::{Capture, Companions};
 use crate::elf::section_data;
+use crate::open::{open_regular, open_regular_in};
 use crate::record::to_line;
 use crate::{Blob, BuildId, ElfKind, Error, Fact, FileList, Origin, RawPath, Refusal, Result, Role, Writer};
 
@@ -77,21 +75,6 @@ struct Search<'a> {
     debug_dirs: &'a [PathBuf],
 }
 
-/// Opens a regular file, and nothing else: opening a FIFO blocks, and opening a device acts on it.
-pub(super) fn open_regular(
-    root: Option<BorrowedFd>,
-    path: &Path,
-    resolve: ResolveFlags,
-) -> Option<(File, Metadata)> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let handle = File::from(match root {
-        Some(root) => rustix::fs::openat2(root, path, flags, Mode::empty(), resolve).ok()?,
-        None => rustix::fs::open(path, flags, Mode::empty()).ok()?,
-    });
-    let stat = handle.metadata().ok().filter(Metadata::is_file)?;
-    Some((File::open(format!("/proc/self/fd/{}", handle.as_raw_fd())).ok()?, stat))
-}
-
 impl Search<'_> {
     /// The first file at one of `paths` that has the id `id` and passes `fits`.
     fn first(
@@ -107,7 +90,7 @@ impl Search<'_> {
             .chain(paths.iter().filter(on_host).map(|path| (None, path)));
         for (root, path) in places {
             let Some((file, stat)) =
-                open_regular(root, path, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)
+                root.map_or_else(|| open_regular(path), |root| open_regular_in(root, path)).ok()
             else {
                 continue;
             };

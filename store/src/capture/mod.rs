@@ -99,6 +99,13 @@ impl Writer {
         self.take(staged, origin, how.stat.and_then(|stat| stat.modified().ok()), how)
     }
 
+    /// Adds an ELF file as an object, without its stamp if it has one, and files no fact.
+    pub fn put_elf(&self, name: &RawPath, source: impl Read) -> Result<(crate::Blob, crate::ElfInfo)> {
+        let mut staged = self.stage_stream(source, name)?;
+        self.admit(&mut staged)?;
+        Ok((staged.object, staged.elf))
+    }
+
     fn take(
         &self,
         mut file: Staged,

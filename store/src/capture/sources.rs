@@ -14,8 +14,8 @@ use md5::{Digest, Md5};
 use rustix::fs::ResolveFlags;
 
 use super::Captured;
-use super::companions::open_regular;
 use crate::error::Doing;
+use crate::open::open_resolving;
 use crate::record::to_line;
 use crate::{Fact, FileList, RawPath, Result, Role, Writer, lock};
 
@@ -70,7 +70,7 @@ impl SourceRoots {
             let hidden = relative.iter().any(|part| part == ".git")
                 || lock(&root.ignored).iter_mut().any(|rules| rules.matched(relative, false).is_ignore());
             let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-            if hidden { None } else { open_regular(Some(root.directory.as_fd()), relative, resolve) }
+            if hidden { None } else { open_resolving(root.directory.as_fd(), relative, resolve).ok() }
         })?;
         let mut content = Vec::new();
         (&file).take(MAX_SOURCE + 1).read_to_end(&mut content).ok()?;

@@ -1,0 +1,5 @@
+//! Benchmarks: archive.
+
+use crate::harness::Bench;
+
+pub(crate) fn run(_bench: &Bench) {}

@@ -1,0 +1,79 @@
+//! What every command shares: the configuration, and the store that it names.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use buildidfs_store::{SourceRoots, Store};
+
+use crate::config::{self, Config};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct GlobalArgs {
+    /// The store's directory [default: $BUILDIDFS_STORE, the configuration's, or ~/.local/share/buildidfs]
+    #[arg(long, global = true, value_name = "DIR")]
+    store: Option<PathBuf>,
+    /// Look in this remote store too, before those of the configuration (repeatable)
+    #[arg(long, global = true, value_name = "URL")]
+    remote: Vec<String>,
+}
+
+/// The flags of the commands that keep sources.
+#[derive(clap::Args, Default)]
+pub(crate) struct SourceArgs {
+    /// Keep the sources that lie under DIR (repeatable) [default: the git work tree around the current directory]
+    #[arg(long, value_name = "DIR")]
+    source_root: Vec<PathBuf>,
+    /// Keep no sources
+    #[arg(long, conflicts_with = "source_root")]
+    no_sources: bool,
+}
+
+/// The settings that a command runs with.
+pub(crate) struct Context {
+    pub(crate) config: Config,
+    args: GlobalArgs,
+}
+
+impl Context {
+    pub(super) fn new(args: GlobalArgs) -> Result<Self> {
+        Ok(Self { config: Config::load()?, args })
+    }
+
+    pub(crate) fn store_path(&self) -> Result<PathBuf> {
+        (self.args.store.clone())
+            .or_else(|| config::path_variable("BUILDIDFS_STORE"))
+            .or_else(|| self.config.store.clone())
+            .or_else(|| config::xdg_dir("XDG_DATA_HOME", ".local/share").map(|dir| dir.join("buildidfs")))
+            .context(
+                "HOME is not set, so there is no default store; name one with --store or BUILDIDFS_STORE",
+            )
+    }
+
+    /// The store, without remotes.
+    pub(crate) fn local_store(&self) -> Result<Store> {
+        Ok(Store::at(self.store_path()?)?)
+    }
+
+    /// The store, with the remotes of `--remote`, the configuration and `DEBUGINFOD_URLS`.
+    pub(crate) fn store(&self) -> Result<Store> {
+        self.local_store()
+    }
+
+    /// Where sources may be taken from.
+    pub(crate) fn source_roots(&self, args: &SourceArgs) -> Result<SourceRoots> {
+        Ok(if !args.source_root.is_empty() {
+            SourceRoots::new(&args.source_root)?
+        } else if args.no_sources || !self.config.sources {
+            SourceRoots::default()
+        } else if !self.config.source_roots.is_empty() {
+            let present = self.config.source_roots.iter().filter(|root| root.is_dir());
+            SourceRoots::new(&present.cloned().collect::<Vec<_>>())?
+        } else {
+            std::env::current_dir().map(|here| SourceRoots::work_tree(&here)).unwrap_or_default()
+        })
+    }
+
+    /// Keeps the store within the configuration's budget. Commands call it after adding to the store.
+    pub(crate) fn keep_budget(&self, _store: &Store) {}
+}

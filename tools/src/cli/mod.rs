@@ -1,0 +1,109 @@
+//! The command line: what can be typed, and how a command's end becomes an exit status.
+
+mod analysing;
+mod archiving;
+mod context;
+mod mounting;
+mod recording;
+mod storing;
+mod team;
+
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+
+use clap::{CommandFactory, Parser};
+
+pub(crate) use context::Context;
+#[allow(unused_imports)]
+pub(crate) use context::SourceArgs;
+
+/// Keeps the exact binaries that a profile or core ran, and shows them to stock perf, objdump and gdb
+#[derive(Parser)]
+#[command(name = "buildidfs", version, max_term_width = 110, after_help = EXAMPLE)]
+struct Cli {
+    #[command(flatten)]
+    global: context::GlobalArgs,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLE: &str = "\
+Example:
+  buildidfs record -- ./app        # then rebuild or delete ./app
+  buildidfs run -- perf annotate   # stock perf, on the bytes that ran";
+
+#[derive(clap::Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Recording(recording::Command),
+    #[command(flatten)]
+    Mounting(mounting::Command),
+    #[command(flatten)]
+    Analysing(analysing::Command),
+    #[command(flatten)]
+    Storing(storing::Command),
+    #[command(flatten)]
+    Archiving(archiving::Command),
+    #[command(flatten)]
+    Team(team::Command),
+}
+
+/// How a command that had no error ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// 0.
+    Done,
+    /// 1: it has said what failed.
+    Failed,
+    /// 3: a binary that a profile or core needs is missing, and was named.
+    Missing,
+    /// 4: a regression past `diff --fail-above`.
+    Regression,
+    /// The status of the user's own command; 128 plus the signal if one ended it.
+    Child(ExitStatus),
+}
+
+/// Wrong usage that clap cannot see. As the cause of an error, it gives exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+/// The definition of the command line, from which the manual pages are made.
+pub fn definition() -> clap::Command {
+    Cli::command()
+}
+
+/// Runs the command that this process's arguments name.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let result = Context::new(cli.global).and_then(|context| match cli.command {
+        Command::Recording(command) => command.run(&context),
+        Command::Mounting(command) => command.run(&context),
+        Command::Analysing(command) => command.run(&context),
+        Command::Storing(command) => command.run(&context),
+        Command::Archiving(command) => command.run(&context),
+        Command::Team(command) => command.run(&context),
+    });
+    ExitCode::from(match result {
+        Ok(Exit::Done) => 0,
+        Ok(Exit::Failed) => 1,
+        Ok(Exit::Missing) => 3,
+        Ok(Exit::Regression) => 4,
+        Ok(Exit::Child(status)) => {
+            status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+        }
+        Err(error) if is_closed_pipe(&error) => 0,
+        Err(error) => {
+            crate::ui::error(&error);
+            if error.is::<Usage>() { 2 } else { 1 }
+        }
+    })
+}
+
+/// Whether the reader of our output has left, as `head` does. Only a bare error counts: one with
+/// context is about some other pipe or socket.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.chain().count() == 1
+        && error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

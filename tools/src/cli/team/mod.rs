@@ -1,0 +1,12 @@
+//! Commands for team.
+
+use super::{Context, Exit};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {}
+
+impl Command {
+    pub(crate) fn run(self, _context: &Context) -> anyhow::Result<Exit> {
+        match self {}
+    }
+}

@@ -1,0 +1,157 @@
+//! The configuration file: the system's, overridden key by key by the user's.
+
+mod units;
+
+use std::io::{ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use buildidfs_store::{printable, printable_path};
+pub(crate) use units::{Age, Size};
+
+const SYSTEM_FILE: &str = "/etc/buildidfs/config.toml";
+const MAX_SIZE: u64 = 1 << 20;
+
+/// The settings, with their defaults filled in.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Config {
+    pub(crate) store: Option<PathBuf>,
+    pub(crate) remotes: Vec<String>,
+    pub(crate) debug_dirs: Vec<PathBuf>,
+    pub(crate) sources: bool,
+    pub(crate) source_roots: Vec<PathBuf>,
+    pub(crate) max_size: Option<Size>,
+    pub(crate) max_age: Option<Age>,
+    pub(crate) grace: Option<Age>,
+}
+
+/// One file, as it was typed.
+#[derive(Default, serde::Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct File {
+    store: Option<PathBuf>,
+    remotes: Option<Vec<String>>,
+    debug_dirs: Option<Vec<PathBuf>>,
+    sources: Option<bool>,
+    source_roots: Option<Vec<PathBuf>>,
+    max_size: Option<Size>,
+    max_age: Option<Age>,
+    grace: Option<Age>,
+}
+
+/// The path in an environment variable; an empty one counts as unset.
+pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The XDG base directory in `variable`, or else `default` beneath the home directory.
+pub(crate) fn xdg_dir(variable: &str, default: &str) -> Option<PathBuf> {
+    path_variable(variable)
+        .filter(|dir| dir.is_absolute())
+        .or_else(|| Some(std::env::home_dir()?.join(default)))
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            store: None,
+            remotes: Vec::new(),
+            debug_dirs: vec!["/usr/lib/debug".into()],
+            sources: true,
+            source_roots: Vec::new(),
+            max_size: None,
+            max_age: None,
+            grace: None,
+        }
+    }
+}
+
+impl Config {
+    /// Reads the file that `BUILDIDFS_CONFIG` names, or else the system's and the user's.
+    pub(crate) fn load() -> Result<Self> {
+        let named = path_variable("BUILDIDFS_CONFIG");
+        let user = xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("buildidfs/config.toml"));
+        let paths = named.clone().map_or_else(|| [Some(SYSTEM_FILE.into()), user], |path| [Some(path), None]);
+        let mut config = Self::default();
+        for path in paths.into_iter().flatten() {
+            let mut bytes = Vec::new();
+            match std::fs::File::open(&path).and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))
+            {
+                // A service's HOME may be a directory that it cannot enter.
+                Err(error) if named.is_none() && (error.kind() == ErrorKind::NotFound || !path.exists()) => {}
+                read => read
+                    .map_err(anyhow::Error::from)
+                    .and_then(|_| config.apply(&bytes, &path))
+                    .with_context(|| printable_path(&path))?,
+            }
+        }
+        Ok(config)
+    }
+
+    fn apply(&mut self, bytes: &[u8], path: &Path) -> Result<()> {
+        let file = parse(bytes)?;
+        let directory = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        let resolve = |path: PathBuf| match (path.strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => directory.join(path),
+        };
+        let resolve_all = |paths: Vec<PathBuf>| paths.into_iter().map(resolve).collect();
+        let old = std::mem::take(self);
+        *self = Self {
+            store: file.store.map(resolve).or(old.store),
+            remotes: file.remotes.unwrap_or(old.remotes),
+            debug_dirs: file.debug_dirs.map_or(old.debug_dirs, resolve_all),
+            sources: file.sources.unwrap_or(old.sources),
+            source_roots: file.source_roots.map_or(old.source_roots, resolve_all),
+            max_size: file.max_size.or(old.max_size),
+            max_age: file.max_age.or(old.max_age),
+            grace: file.grace.or(old.grace),
+        };
+        Ok(())
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<File> {
+    let line_of = |offset: usize| 1 + bytes.iter().take(offset).filter(|&&byte| byte == b'\n').count();
+    if bytes.len() as u64 > MAX_SIZE {
+        bail!("larger than the 1 MiB that a configuration may have");
+    }
+    if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
+        bail!("it is UTF-16; save it as UTF-8");
+    }
+    let text = str::from_utf8(bytes)
+        .map_err(|error| anyhow!("line {}: not UTF-8; save it as UTF-8", line_of(error.valid_up_to())))?;
+    // The line itself is not shown, since a remote's address may hold a secret.
+    toml::from_str(text).map_err(|error| {
+        anyhow!("line {}: {}", line_of(error.span().map_or(0, |span| span.start)), printable(error.message()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_file_overrides_key_by_key_and_paths_start_at_their_file() {
+        let mut config = Config::default();
+        config
+            .apply(b"store = 'big'\nmax-size = '10 GiB'\nmax-age = '2w'", Path::new("/etc/b/c.toml"))
+            .unwrap();
+        config
+            .apply(b"\xef\xbb\xbfmax-size = 1000\r\nsources = false\r\n", Path::new("/home/u/c.toml"))
+            .unwrap();
+        let (store, max_age) = (Some("/etc/b/big".into()), "14d".parse().ok());
+        assert_eq!(
+            config,
+            Config { store, max_age, max_size: Some(Size(1000)), sources: false, ..Config::default() }
+        );
+    }
+
+    #[test]
+    fn errors_give_the_line() {
+        let error = |text: &[u8]| parse(text).err().unwrap().to_string();
+        assert!(error(b"# note\n\nmax_size = '1G'\n").starts_with("line 3: unknown field `max_size`"));
+        assert!(error(b"sources = true\nmax-age = '3 fortnights'\n").starts_with("line 2: "));
+        assert!(error(b"\n# caf\xe9\n").starts_with("line 2: not UTF-8"));
+    }
+}

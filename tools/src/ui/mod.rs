@@ -1,0 +1,72 @@
+//! What the user sees: results on stdout, progress and diagnostics on stderr.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+
+/// Every bar is drawn through this, so that a message never lands in the middle of one.
+static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// Buffered stdout. Pass its errors on bare, so that a closed pipe ends the command quietly.
+pub(crate) fn stdout() -> BufWriter<StdoutLock<'static>> {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+/// Prints a result as JSON.
+pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    let mut out = stdout();
+    serde_json::to_writer_pretty(&mut out, value)?;
+    writeln!(out)?;
+    out.flush()
+}
+
+/// Writes one diagnostic. Names in it were made [`printable`](buildidfs_store::printable).
+pub(crate) fn note(message: impl Display) {
+    let line = format!("buildidfs: {message}\n");
+    BARS.suspend(|| drop(io::stderr().write_all(line.as_bytes())));
+}
+
+/// Says what went wrong without ending the command.
+pub(crate) fn warn(message: impl Display) {
+    note(format_args!("warning: {message}"));
+}
+
+/// Says what failed, and each cause in turn.
+pub(crate) fn error(error: &anyhow::Error) {
+    note(format_args!("error: {error:#}"));
+}
+
+/// "1 file" or "2 files"; "binary" becomes "binaries".
+pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    match (number.try_into().unwrap_or(u64::MAX), noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (number, Some(stem)) => format!("{number} {stem}ies"),
+        (number, None) => format!("{number} {noun}s"),
+    }
+}
+
+/// Progress in bytes, towards a total if one is known. It shows only on a terminal, and clears itself.
+pub(crate) fn byte_progress(doing: &str, total: Option<u64>) -> ProgressBar {
+    let amount = if total.is_some() { "{bar:24} {bytes}/{total_bytes}, {eta} left" } else { "{bytes}" };
+    progress(doing, total, amount)
+}
+
+/// Progress in things, towards a total if one is known.
+pub(crate) fn count_progress(doing: &str, total: Option<u64>) -> ProgressBar {
+    progress(doing, total, if total.is_some() { "{bar:24} {human_pos}/{human_len}" } else { "{human_pos}" })
+}
+
+fn progress(doing: &str, total: Option<u64>, amount: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{{spinner}} {{prefix}} {amount} {{wide_msg}}"));
+    let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+    let bar =
+        BARS.add(bar).with_style(style.expect("a valid template")).with_finish(ProgressFinish::AndClear);
+    bar.set_prefix(doing.to_owned());
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(120));
+    }
+    bar
+}
