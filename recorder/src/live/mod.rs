@@ -1,1 +1,34 @@
 //! Sampling with perf_event_open, and capturing what runs.
+//!
+//! Three kinds of thread share the work. The caller's moves samples from the rings to the profile. A
+//! watcher wakes for each new mapping and opens its file at once. Keepers copy those files into the store.
+
+mod capture;
+mod counters;
+mod cpus;
+mod echoes;
+mod error;
+mod event;
+mod header;
+mod journal;
+mod kernel;
+mod listener;
+mod notice;
+mod options;
+mod output;
+mod procfs;
+mod ring;
+mod sampling;
+mod session;
+mod sys;
+#[cfg(test)]
+mod testing;
+mod watcher;
+mod workload;
+
+pub use capture::{Captures, Keeping, Missed, is_inode, own_vdso};
+pub use cpus::Cpus;
+pub use error::Error;
+pub use kernel::kernel_id;
+pub use options::{Clock, Options, Rate, RingSize, Stacks, Target};
+pub use session::{Recording, Summary};

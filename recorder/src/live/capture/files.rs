@@ -1,0 +1,109 @@
+//! Starts one capture for each version of each mapped file.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use buildidfs_store::RawPath;
+use lru::LruCache;
+
+use super::locate::{Located, Search, undeleted};
+use super::proof::{SECOND, Version, WallTime, now};
+use super::root::Roots;
+use super::{Keeper, Reason, Ticket, Verdict};
+use crate::live::notice::Claim;
+
+/// How many files are remembered. One that is forgotten is just offered to the store again.
+const FILES: NonZero<usize> = NonZero::new(8192).unwrap();
+
+/// A file that changed within this time is likely to change again.
+const VOLATILE: WallTime = 24 * 3600 * SECOND;
+
+/// What became of a mapped file.
+pub(super) enum Catch {
+    /// Its capture has begun, or has ended.
+    Caught(Arc<Ticket>),
+    /// It could not be opened.
+    Missed(Arc<Ticket>),
+    /// It is no binary.
+    Other,
+}
+
+pub(super) struct Files {
+    keeper: Arc<Keeper>,
+    known: LruCache<Claim, (Version, Arc<Ticket>)>,
+    /// When the recording began.
+    began: WallTime,
+}
+
+impl Files {
+    pub(super) fn new(keeper: Arc<Keeper>, began: WallTime) -> Self {
+        Self { keeper, known: LruCache::new(FILES), began }
+    }
+
+    pub(super) fn catch(
+        &mut self,
+        search: &Search<'_>,
+        roots: &mut Roots,
+        ancestors: impl Iterator<Item = i32>,
+    ) -> Catch {
+        let claim = &search.mapping.file;
+        let known = self.known.get(claim).filter(|(version, _)| version.settled_by(search.at)).cloned();
+        if let Some((version, ticket)) = &known
+            && roots
+                .own
+                .dir
+                .find(claim.path.as_path())
+                .is_ok_and(|found| Version::of(&found.stat) == *version)
+        {
+            return Catch::Caught(ticket.clone());
+        }
+        let reason = match (search.find(roots, ancestors), known) {
+            (Ok(located), Some((version, ticket))) if Version::of(&located.stat) == version => {
+                return Catch::Caught(ticket);
+            }
+            (Ok(located), _) => match self.capture(claim, located) {
+                Ok(ticket) => return Catch::Caught(ticket),
+                Err(reason) => reason,
+            },
+            (Err(Reason::NotElf), _) => return Catch::Other,
+            // A file that nobody was writing, with the same inode and the same id, is the same.
+            (Err(Reason::Gone), Some((version, ticket)))
+                if version.settled_by(self.began) && is_itself(&ticket) =>
+            {
+                return Catch::Caught(ticket);
+            }
+            (Err(reason), _) => reason,
+        };
+        let ticket = self.keeper.ticket(claim, RawPath::from_bytes(undeleted(claim.path.as_bytes())), None);
+        self.keeper.miss(&ticket, reason);
+        Catch::Missed(ticket)
+    }
+
+    fn capture(&mut self, claim: &Claim, mut located: Located) -> Result<Arc<Ticket>, Reason> {
+        let (version, seen) = (Version::of(&located.stat), now());
+        let snapshot = if version.settled_by(seen - VOLATILE) {
+            None
+        } else {
+            self.keeper.allow_snapshot(located.stat.len())
+        };
+        if snapshot.is_some() {
+            located.snapshot()?;
+        }
+        let path = if version.is_linked() { claim.path.as_bytes() } else { undeleted(claim.path.as_bytes()) };
+        let ticket = self.keeper.ticket(claim, RawPath::from_bytes(path), Some(version));
+        // A change within the same tick would not show in the timestamps.
+        if version.settled_by(seen) && !located.doubtful {
+            self.known.put(claim.clone(), (version, ticket.clone()));
+        }
+        self.keeper.keep_file(ticket.clone(), located, snapshot);
+        Ok(ticket)
+    }
+}
+
+/// Whether the file has an id of its own that is not known to stand for anything else.
+fn is_itself(ticket: &Ticket) -> bool {
+    match ticket.verdict() {
+        Some(Verdict::Kept(id)) => ticket.own == Some(id.short()),
+        _ => ticket.own.is_some(),
+    }
+}

@@ -1,0 +1,33 @@
+//! The vdso, which exists only in the memory of processes.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use crate::data::Mmap;
+use crate::live::procfs;
+
+/// The kernel's name for it, whatever the process's word size.
+pub(super) const NAME: &[u8] = b"[vdso]";
+
+/// perf's name for that of a 32-bit process on a 64-bit kernel.
+pub(super) const COMPAT_NAME: &[u8] = b"[vdso32]";
+
+/// Whether the process that has its vdso here has another one than the recorder.
+pub(super) fn is_compat(place: &Mmap<'_>) -> bool {
+    cfg!(target_pointer_width = "64") && place.start <= u32::MAX.into()
+}
+
+/// Copies the image that is mapped at `place`.
+pub(super) fn read(place: &Mmap<'_>) -> io::Result<Vec<u8>> {
+    let mut image = vec![0; place.len.min(1 << 20) as usize];
+    File::open(format!("/proc/{}/mem", place.tid))?.read_exact_at(&mut image, place.start)?;
+    Ok(image)
+}
+
+/// Copies this process's vdso.
+pub fn own_vdso() -> io::Result<Vec<u8>> {
+    let pid = std::fs::read_link("/proc/self")?.to_string_lossy().parse().map_err(io::Error::other)?;
+    let mapping = procfs::mappings(pid, pid).into_iter().find(|mapping| mapping.file.path.as_bytes() == NAME);
+    read(&mapping.ok_or(io::ErrorKind::NotFound)?.place)
+}

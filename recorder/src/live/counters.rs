@@ -1,0 +1,242 @@
+//! Opens the events on their targets, writing into two rings for each CPU.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use foldhash::{HashMap, HashSet};
+use perf_event_open_sys::bindings::perf_event_attr;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::event::Selection;
+use super::ring::Ring;
+use super::sampling::{dummy, refusal, wants_data_mappings};
+use super::sys::{Counter, MappedRing};
+use super::{Cpus, Error, Options, Target, procfs};
+
+/// How often the threads of a process are listed, at most, until no new one turns up.
+const ATTACH_PASSES: usize = 8;
+
+/// The rings of all online CPUs, in the CPUs' order.
+pub(super) struct Rings {
+    pub(super) samples: Vec<Ring<MappedRing>>,
+    /// These wake their reader at every record, so that files are opened while they still exist.
+    pub(super) tracking: Vec<Ring<MappedRing>>,
+}
+
+impl Rings {
+    /// Maps the rings, smaller ones if the user may not lock as much memory and has not named a size.
+    pub(super) fn map(options: &Options, online: &Cpus) -> Result<Self, Error> {
+        let page = rustix::param::page_size();
+        let (mut samples, mut tracking) = match wants_data_mappings(options) {
+            true => (4 << 20, 1 << 20),
+            false => (1 << 20, 512 << 10),
+        };
+        // Hundreds of CPUs share 256 MiB.
+        let share = ((128_usize << 20) / online.iter().count()).next_power_of_two().max(256 << 10);
+        (samples, tracking) = (samples.min(share), tracking.min(share));
+        loop {
+            let size = options.ring.map_or(samples, |ring| ring.0);
+            let rings = map_each(options, online, size, size as u32 / 4)
+                .and_then(|samples| Ok(Self { samples, tracking: map_each(options, online, tracking, 1)? }));
+            match rings {
+                Err(Error::Rings { .. }) if tracking > page.max(16 << 10) => {
+                    (samples, tracking) = (samples / 2, tracking / 2);
+                }
+                Err(Error::Rings { source, .. }) => return Err(Error::Rings { size, source }),
+                other => return other,
+            }
+        }
+    }
+}
+
+/// Each ring belongs to an idle event of the recorder's own, so that it outlives any target.
+fn map_each(
+    options: &Options,
+    cpus: &Cpus,
+    size: usize,
+    wake_at: u32,
+) -> Result<Vec<Ring<MappedRing>>, Error> {
+    let mut attr = dummy(options.clock);
+    attr.set_disabled(1);
+    attr.set_watermark(1);
+    attr.wakeup_events = wake_at;
+    let map = |cpu| {
+        let owner =
+            Counter::open(&attr, 0, cpu, None).map_err(|error| refusal("dummy", &attr, false, error))?;
+        MappedRing::new(owner, size).map(Ring::new).map_err(|source| Error::Rings { size, source })
+    };
+    cpus.iter().map(map).collect()
+}
+
+/// Descriptors that become readable as `rings` fill.
+pub(super) fn wakers(rings: &[Ring<MappedRing>]) -> Result<Vec<OwnedFd>, Error> {
+    let copies = rings.iter().map(|ring| ring.memory.as_fd().try_clone_to_owned());
+    copies.collect::<io::Result<_>>().map_err(Error::during("watch the rings"))
+}
+
+/// What an open event is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Purpose {
+    /// It samples the selection's event of this index.
+    Sampling(usize),
+    /// It reports tasks, names, and mappings with their build-ids.
+    Tracking,
+    /// It reports the same mappings with their inodes.
+    Inodes,
+}
+
+/// The purpose and CPU of each event id.
+pub(super) type Purposes = HashMap<u64, (Purpose, u32)>;
+
+/// All that decides which events a task gets.
+pub(super) struct Plan<'a> {
+    pub(super) options: &'a Options,
+    pub(super) online: &'a Cpus,
+    pub(super) selection: &'a Selection,
+    pub(super) trackers: [perf_event_attr; 2],
+    pub(super) rings: &'a Rings,
+}
+
+/// The open events.
+#[derive(Default)]
+pub(super) struct Counters {
+    sampling: Vec<Counter>,
+    tracking: Vec<Counter>,
+    /// One sampling event of each thread attached to that has not ended, with all that it started.
+    sentinels: Vec<usize>,
+    pub(super) purposes: Purposes,
+    /// The running processes that were attached to.
+    pub(super) processes: BTreeSet<i32>,
+    /// Whether a thread may have both events of its own and inherited ones.
+    pub(super) overlapping: bool,
+}
+
+impl Counters {
+    /// Opens the events. Those that track are on at once, or for a command at its exec.
+    pub(super) fn open(plan: &Plan<'_>) -> Result<Self, Error> {
+        let mut counters = Self::default();
+        match &plan.options.target {
+            Target::Command => counters.open_on(plan, 0, true)?,
+            Target::System => counters.open_on(plan, -1, true)?,
+            Target::Processes(tasks) => counters.attach(plan, tasks, |_| true)?,
+            // A thread runs what its siblings map, so they are tracked too.
+            Target::Threads(tasks) => counters.attach(plan, tasks, |tid| tasks.contains(&tid))?,
+        }
+        Ok(counters)
+    }
+
+    /// A thread that starts meanwhile inherits all of its parent's events, some or none. So it gets
+    /// its own, and what comes twice is dropped later.
+    fn attach(&mut self, plan: &Plan<'_>, tasks: &[i32], sampled: impl Fn(i32) -> bool) -> Result<(), Error> {
+        for &task in tasks {
+            let pid = procfs::Fields::status(task).and_then(|status| status.numbers("Tgid").next());
+            self.processes.insert(pid.ok_or(Error::NoSuchTask(task))?);
+        }
+        let mut seen = HashSet::default();
+        for pass in 0..ATTACH_PASSES {
+            let threads = self.processes.iter().flat_map(|&pid| procfs::threads(pid));
+            let new: Vec<_> = threads.filter(|&tid| seen.insert(tid)).collect();
+            if new.is_empty() {
+                break;
+            }
+            self.overlapping |= pass > 0;
+            for tid in new {
+                let first = self.sampling.len();
+                match self.open_on(plan, tid, sampled(tid)) {
+                    Err(Error::NoSuchTask(_)) => {}
+                    Err(Error::Denied { paranoid, needed, source, .. }) => {
+                        return Err(Error::Denied {
+                            what: format!("thread {tid}"),
+                            paranoid,
+                            needed,
+                            source,
+                        });
+                    }
+                    other => other?,
+                }
+                self.sentinels.extend((first < self.sampling.len()).then_some(first));
+            }
+        }
+        if self.sentinels.is_empty() {
+            Err(Error::NoSuchTask(tasks.first().copied().unwrap_or(0)))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn open_on(&mut self, plan: &Plan<'_>, tid: i32, sampled: bool) -> Result<(), Error> {
+        let mut open = |name: &str, attr: &_, (purpose, cpu), leader: Option<&_>, ring: &Ring<MappedRing>| {
+            let counter = Counter::open(attr, tid, cpu, leader).and_then(|counter| {
+                counter.write_to(ring.memory.as_fd())?;
+                self.purposes.insert(counter.id()?, (purpose, cpu));
+                Ok(counter)
+            });
+            counter.map_err(|error| match Errno::from_io_error(&error) {
+                Some(Errno::SRCH) => Error::NoSuchTask(tid),
+                _ => refusal(name, attr, tid == -1, error),
+            })
+        };
+        for (cpu, ring) in plan.online.iter().zip(&plan.rings.tracking) {
+            for (attr, purpose) in plan.trackers.iter().zip([Purpose::Tracking, Purpose::Inodes]) {
+                self.tracking.push(open("dummy", attr, (purpose, cpu), None, ring)?);
+            }
+        }
+        let allows = |cpus: &Option<Cpus>, cpu| cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
+        for (cpu, ring) in plan.online.iter().zip(&plan.rings.samples) {
+            let mut leader = 0;
+            for (index, event) in plan.selection.events.iter().enumerate() {
+                let group = plan.selection.groups.iter().find(|group| group.contains(&index));
+                let first = group.map_or(index, |group| group.start);
+                if !(sampled
+                    && allows(&plan.options.cpus, cpu)
+                    && allows(&plan.selection.events[first].cpus, cpu))
+                {
+                    continue;
+                }
+                if first == index {
+                    leader = self.sampling.len();
+                }
+                let purpose = (Purpose::Sampling(index), cpu);
+                let counter = open(&event.name, &event.attr, purpose, self.sampling.get(leader), ring)?;
+                self.sampling.push(counter);
+            }
+        }
+        Ok(())
+    }
+
+    /// The ids of the selection's event `index`, in order.
+    pub(super) fn ids(&self, index: usize) -> Vec<u64> {
+        let ids = self.purposes.iter().filter(|(_, (purpose, _))| *purpose == Purpose::Sampling(index));
+        ids.map(|(&id, _)| id).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Starts sampling. The second pass reaches a thread that was being born during the first.
+    pub(super) fn start(&self) -> Result<(), Error> {
+        let mut twice = self.sampling.iter().rev().chain(&self.sampling);
+        twice.try_for_each(|counter| counter.switch(true)).map_err(Error::during("start the events"))
+    }
+
+    /// Stops all events, and returns how many samples and how many other records found their ring full.
+    pub(super) fn stop(&self) -> [u64; 2] {
+        [&self.sampling, &self.tracking].map(|counters| {
+            let stop = |counter: &Counter| counter.switch(false).ok().and_then(|()| counter.lost());
+            counters.iter().filter_map(stop).sum()
+        })
+    }
+
+    /// Whether every thread that was attached to has ended, and all that they started too.
+    pub(super) fn targets_ended(&mut self) -> bool {
+        while let Some(&sentinel) = self.sentinels.last() {
+            let mut state = [PollFd::new(&self.sampling[sentinel], PollFlags::empty())];
+            if poll(&mut state, Some(&Timespec::default())).is_err()
+                || !state[0].revents().contains(PollFlags::HUP)
+            {
+                return false;
+            }
+            self.sentinels.pop();
+        }
+        !self.processes.is_empty()
+    }
+}

@@ -1,0 +1,71 @@
+//! The thread that reacts to each mapping at once, however busy the writing of samples is.
+
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::capture::Catcher;
+use super::listener::Listener;
+use super::sys::{self, MappedRing};
+
+/// The tracking rings, and what acts on their records.
+pub(super) struct Watch {
+    pub(super) listener: Listener<MappedRing>,
+    pub(super) catcher: Catcher,
+}
+
+impl Watch {
+    /// Acts on all that the rings hold.
+    pub(super) fn catch_up(&mut self, last: bool) {
+        self.listener.listen(last).into_iter().for_each(|notice| self.catcher.observe(notice));
+    }
+}
+
+/// Runs until it is dropped.
+pub(super) struct Watcher {
+    watch: Arc<Mutex<Watch>>,
+    /// The thread, and a pipe whose closing ends it.
+    running: Option<(JoinHandle<()>, PipeWriter)>,
+}
+
+impl Watcher {
+    /// Starts the thread, which `wakers` wake, and waits until it runs.
+    pub(super) fn start(watch: Watch, wakers: Vec<OwnedFd>) -> io::Result<Self> {
+        let watch = Arc::new(Mutex::new(watch));
+        let ((ended, end), (ready, is_ready)) = (io::pipe()?, crossbeam_channel::bounded::<()>(0));
+        let shared = watch.clone();
+        let thread = thread::Builder::new().name("watch".into()).spawn(move || {
+            sys::hurry_this_thread();
+            drop(ready);
+            let sources = [ended.as_fd()].into_iter().chain(wakers.iter().map(AsFd::as_fd));
+            let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            while poll(&mut sources, None).is_err() || sources[0].revents().is_empty() {
+                lock(&shared).catch_up(false);
+            }
+        })?;
+        let _ = is_ready.recv();
+        Ok(Self { watch, running: Some((thread, end)) })
+    }
+
+    /// Keeps the thread out while the caller looks.
+    pub(super) fn lock(&self) -> MutexGuard<'_, Watch> {
+        lock(&self.watch)
+    }
+}
+
+/// Locks `mutex`, even if a thread has panicked under it: the profile is still worth finishing.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        if let Some((thread, end)) = self.running.take() {
+            drop(end);
+            let _ = thread.join();
+        }
+    }
+}

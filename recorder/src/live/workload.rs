@@ -1,0 +1,88 @@
+//! The command that is recorded, and the signals that end a recording.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, ExitStatus};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::iterator::backend::SignalDelivery;
+use signal_hook::iterator::exfiltrator::SignalOnly;
+
+use super::Error;
+use super::procfs::Fields;
+
+/// The limit on open files that the recorder was started with.
+pub(super) struct FileLimit(Rlimit);
+
+impl FileLimit {
+    /// Raises the limit as far as it goes: there is a descriptor for each event, CPU and thread.
+    pub(super) fn raise() -> Self {
+        let original = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..original });
+        Self(original)
+    }
+}
+
+/// Starts the command from this thread, whose events it inherits, with the original limit on open files.
+/// If the profile goes to standard output, the command's output goes to standard error.
+pub(super) fn launch(
+    command: &[OsString],
+    limit: &FileLimit,
+    stdout_taken: bool,
+) -> Result<Option<Child>, Error> {
+    let Some((program, arguments)) = command.split_first() else { return Ok(None) };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if stdout_taken {
+        command.stdout(io::stderr());
+    }
+    super::sys::limit_files_of(&mut command, limit.0);
+    command.spawn().map(Some).map_err(|source| Error::Launch { program: program.into(), source })
+}
+
+/// The signals that have arrived. A descriptor becomes readable with each.
+pub(super) struct Signals(SignalDelivery<UnixStream, SignalOnly>);
+
+impl Signals {
+    pub(super) fn catch() -> io::Result<Self> {
+        let ignored = Fields::read("/proc/self/status")
+            .and_then(|status| u64::from_str_radix(status.text("SigIgn")?, 16).ok())
+            .unwrap_or(0);
+        // Under nohup a hangup stays ignored, also for the command.
+        let hangup = (ignored & 1 << (SIGHUP - 1) == 0).then_some(SIGHUP);
+        // Catching SIGXFSZ turns a file size limit into an error like that of a full disk.
+        let signals = [SIGINT, SIGTERM, SIGCHLD, SIGXFSZ].into_iter().chain(hangup);
+        let (read, write) = UnixStream::pair()?;
+        SignalDelivery::with_pipe(read, write, SignalOnly, signals).map(Self)
+    }
+
+    /// Whether the user has asked to stop since the last call.
+    pub(super) fn interrupted(&mut self) -> bool {
+        self.0.pending().filter(|signal| [SIGINT, SIGTERM, SIGHUP].contains(signal)).count() > 0
+    }
+
+    /// Waits for the command's end. An interruption asks it to end, and another makes it.
+    pub(super) fn await_end(&mut self, child: &mut Child, mut interrupted: bool) -> io::Result<ExitStatus> {
+        let mut signal = Signal::TERM;
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            if interrupted {
+                kill_process(Pid::from_child(child), std::mem::replace(&mut signal, Signal::KILL))?;
+            }
+            let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
+            interrupted = self.interrupted();
+        }
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.get_read().as_fd()
+    }
+}
