@@ -1,1 +1,3 @@
-//! The run commands' work.
+//! Running a command against a private mount.
+
+pub(crate) mod perfconfig;

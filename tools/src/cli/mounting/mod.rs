@@ -1,12 +1,21 @@
-//! Commands for mounting.
+//! Commands that show the store to other tools.
+
+mod daemon;
+mod mount;
 
 use super::{Context, Exit};
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    Mount(mount::MountArgs),
+    Umount(mount::UmountArgs),
+}
 
 impl Command {
-    pub(crate) fn run(self, _context: &Context) -> anyhow::Result<Exit> {
-        match self {}
+    pub(crate) fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        match self {
+            Self::Mount(args) => args.run(context),
+            Self::Umount(args) => args.run(),
+        }
     }
 }
