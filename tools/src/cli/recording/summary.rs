@@ -1,0 +1,42 @@
+//! What is said when a recording ends.
+
+use std::path::Path;
+
+use buildidfs_recorder::live::Summary;
+use buildidfs_store::printable_path;
+use indicatif::DecimalBytes;
+
+use crate::ui::{self, count};
+
+/// How many misses, and how many remarks, are spelled out. The manifest has all the misses.
+const SHOWN: usize = 200;
+
+pub(super) fn print(summary: &Summary, output: Option<&Path>) {
+    let Summary { samples, lost_samples, lost_tracking, size, captures, .. } = summary;
+    warn_of(captures.remarks.iter().cloned());
+    warn_of(captures.missed.iter().map(|missed| format!("missed {}: {}", missed.path, missed.reason)));
+    if *lost_samples > 0 {
+        let lost = count(*lost_samples, "sample");
+        ui::warn(format_args!("lost {lost}; sample less often (-F, -c), or enlarge the rings (-m)"));
+    }
+    if *lost_tracking > 0 {
+        let lost = count(*lost_tracking, "record");
+        ui::warn(format_args!("lost {lost} about processes, so a binary may have run unseen"));
+    }
+    ui::note(format_args!(
+        "wrote {} to {} ({}), {} lost; {} captured, {} missed",
+        count(*samples, "sample"),
+        output.map_or("standard output".into(), printable_path),
+        DecimalBytes(*size),
+        count(lost_samples + lost_tracking, "record"),
+        count(captures.kept, "binary"),
+        captures.missed.len(),
+    ));
+}
+
+fn warn_of(mut lines: impl ExactSizeIterator<Item = String>) {
+    lines.by_ref().take(SHOWN).for_each(ui::warn);
+    if lines.len() > 0 {
+        ui::warn(format_args!("and {} more", lines.len()));
+    }
+}
