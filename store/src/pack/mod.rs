@@ -14,6 +14,7 @@ mod write;
 pub(crate) mod tests;
 
 pub use table::Table;
+pub(crate) use write::compress;
 pub use write::write;
 
 /// The number of an object's bytes in each frame but the last.

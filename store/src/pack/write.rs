@@ -10,10 +10,8 @@ use super::table::Entry;
 use super::{FRAME, MAX_OBJECT, Table, align, span, tree};
 use crate::Blob;
 
+/// Higher levels take several times as long, and shrink a delta by only a few percent.
 const LEVEL: i32 = 3;
-
-/// Matches against a base are short and many, and a deeper search finds far more of them.
-const DELTA_LEVEL: i32 = 6;
 
 /// The number of frames compressed at once, which bounds memory.
 const BATCH: usize = 64;
@@ -60,21 +58,22 @@ pub fn write(
 /// Compresses a frame against the prefix if that saves enough to be worth fetching it, and else alone.
 fn smallest(frame: &[u8], base: &[u8], prefix: Range<u64>) -> io::Result<(Vec<u8>, Range<u64>)> {
     if prefix.is_empty() {
-        return Ok((compress(frame, &[], LEVEL)?, 0..0));
+        return Ok((compress(frame, &[])?, 0..0));
     }
-    let delta = compress(frame, &base[span(prefix.clone())], DELTA_LEVEL)?;
+    let delta = compress(frame, &base[span(prefix.clone())])?;
     if delta.len() < frame.len() / 32 {
         return Ok((delta, prefix));
     }
-    let plain = compress(frame, &[], LEVEL)?;
+    let plain = compress(frame, &[])?;
     Ok(if delta.len() < plain.len() / 4 * 3 { (delta, prefix) } else { (plain, 0..0) })
 }
 
-fn compress(frame: &[u8], prefix: &[u8], level: i32) -> io::Result<Vec<u8>> {
+/// Compresses one frame.
+pub(crate) fn compress(frame: &[u8], prefix: &[u8]) -> io::Result<Vec<u8>> {
     let failed = |code| io::Error::other(zstd_safe::get_error_name(code));
     let mut stored = Vec::with_capacity(zstd_safe::compress_bound(frame.len()));
     let mut context = CCtx::create();
-    context.set_parameter(CParameter::CompressionLevel(level)).map_err(failed)?;
+    context.set_parameter(CParameter::CompressionLevel(LEVEL)).map_err(failed)?;
     context.ref_prefix(prefix).map_err(failed)?;
     context.compress2(&mut stored, frame).map_err(failed)?;
     Ok(stored)

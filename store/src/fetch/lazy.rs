@@ -1,0 +1,172 @@
+//! An object that is read frame by frame, from a local pack or from remotes.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use super::cache::FrameCache;
+use super::in_background;
+use super::open::{Link, Supply};
+use super::read_ahead::ReadAhead;
+use crate::object::Frames;
+use crate::pack::{self, FRAME, Table, frames_of};
+use crate::{Result, lock};
+
+/// The decoded frames that an open object keeps in memory.
+const IN_MEMORY: usize = 8;
+
+/// The most frames that one request fetches: the first is not usable before the last has come.
+const RUN: usize = 8;
+
+type Frame = Arc<Vec<u8>>;
+
+#[derive(Clone)]
+pub(super) struct Lazy(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    table: Table,
+    supply: Supply,
+    /// Where fetched frames are kept, unless the pack is local.
+    cache: Option<Arc<FrameCache>>,
+    /// Whether the last frame could not be kept, so that fetching ahead would be wasted.
+    cache_failed: AtomicBool,
+    state: Mutex<State>,
+    arrived: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    recent: VecDeque<(usize, Frame)>,
+    under_way: BTreeSet<usize>,
+    ahead: ReadAhead,
+}
+
+/// Frames that one thread has undertaken to fetch. Those who wait for them wake when it is dropped.
+struct Claim(Lazy, Range<usize>);
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        lock(&self.0.0.state).under_way.retain(|index| !self.1.contains(index));
+        self.0.0.arrived.notify_all();
+    }
+}
+
+impl State {
+    fn recent(&self, index: usize) -> Option<Frame> {
+        self.recent.iter().find(|(held, _)| *held == index).map(|(_, frame)| frame.clone())
+    }
+
+    fn note(&mut self, index: usize, frame: Frame) {
+        self.recent.truncate(IN_MEMORY - 1);
+        self.recent.push_front((index, frame));
+    }
+}
+
+impl Lazy {
+    pub(super) fn new(table: Table, supply: Supply, cache: Option<Arc<FrameCache>>) -> Self {
+        let (cache_failed, state, arrived) = Default::default();
+        Self(Arc::new(Shared { table, supply, cache, cache_failed, state, arrived }))
+    }
+
+    /// Fills `buffer` from `offset`, without reading ahead.
+    pub(super) fn read(&self, mut buffer: &mut [u8], offset: u64) -> Result<()> {
+        let frames = frames_of(&(offset..offset + buffer.len() as u64));
+        let mut skip = (offset % FRAME) as usize;
+        for index in frames.clone() {
+            if (index - frames.start).is_multiple_of(RUN) && frames.len() > 1 {
+                self.prefetch(index..frames.end.min(index + 4 * RUN));
+            }
+            let frame = self.frame(index)?;
+            let length = buffer.len().min(frame.len() - skip);
+            let (filled, rest) = buffer.split_at_mut(length);
+            filled.copy_from_slice(&frame[skip..skip + length]);
+            (buffer, skip) = (rest, 0);
+        }
+        Ok(())
+    }
+
+    /// Starts to fetch those of `frames` that are neither here nor under way.
+    pub(super) fn prefetch(&self, frames: impl IntoIterator<Item = usize>) {
+        let this = &*self.0;
+        let Some(cache) = this.cache.as_ref().filter(|_| !this.cache_failed.load(Relaxed)) else { return };
+        let mut state = lock(&this.state);
+        let wanted = |&index: &usize| {
+            index < this.table.frames()
+                && !state.under_way.contains(&index)
+                && !cache.has(&this.table.object().hash, index)
+        };
+        let wanted: Vec<usize> = frames.into_iter().take(cache.room()).filter(wanted).collect();
+        state.under_way.extend(&wanted);
+        drop(state);
+        for run in wanted.chunk_by(|a, b| a + 1 == *b).flat_map(|run| run.chunks(RUN)) {
+            let claim = Claim(self.clone(), run[0]..run[0] + run.len());
+            // After a failure, whoever reads these frames tries again and gets the error.
+            in_background(move || drop(claim.0.fetch(&claim)));
+        }
+    }
+
+    fn frame(&self, index: usize) -> Result<Frame> {
+        let this = &*self.0;
+        let waited = this.arrived.wait_while(lock(&this.state), |state| state.under_way.contains(&index));
+        let mut state = waited.unwrap_or_else(PoisonError::into_inner);
+        if let Some(frame) = state.recent(index) {
+            return Ok(frame);
+        }
+        state.under_way.insert(index);
+        drop(state);
+        let claim = Claim(self.clone(), index..index + 1);
+        let frame = Arc::new(match this.cache.as_ref().and_then(|cache| cache.frame(&this.table, index)) {
+            Some(frame) => frame,
+            None => self.fetch(&claim)?,
+        });
+        lock(&this.state).note(index, frame.clone());
+        Ok(frame)
+    }
+
+    /// Fetches and checks frames, keeps them in the cache, and returns the last.
+    fn fetch(&self, Claim(_, frames): &Claim) -> Result<Vec<u8>> {
+        self.0.supply.using(|link: &Link| {
+            let table = &link.pack.table;
+            link.expect(frames.clone());
+            let mut last = Vec::new();
+            for (index, stored) in frames.clone().zip(link.pack.stored(frames.clone())?) {
+                let prefix = link.prefix(index)?;
+                last = link.pack.decode(index, &stored, &prefix)?;
+                if let Some(cache) = &self.0.cache {
+                    let alone = if prefix.is_empty() { Ok(stored) } else { pack::compress(&last, &[]) };
+                    self.0
+                        .cache_failed
+                        .store(!alone.is_ok_and(|alone| cache.keep(table, index, &alone)), Relaxed);
+                }
+            }
+            Ok(last)
+        })
+    }
+
+    fn read_ahead(&self, frames: Range<usize>) {
+        let Some(cache) = &self.0.cache else { return };
+        for index in frames {
+            let around = lock(&self.0.state).ahead.after(index);
+            let absent = |index: usize| !cache.has(&self.0.table.object().hash, index);
+            // A stream is topped up when half of its lead is used, so that requests stay large.
+            let halfway = (index + around.end) / 2;
+            let due = |index| absent(index) && !lock(&self.0.state).under_way.contains(&index);
+            if around.len() > 1
+                && (index..=halfway).take_while(|index| *index < self.0.table.frames()).any(due)
+            {
+                self.prefetch((index..around.end).chain(around.start..index));
+            }
+        }
+    }
+}
+
+impl Frames for Lazy {
+    fn read_exact_at(&self, buffer: &mut [u8], offset: u64) -> Result<()> {
+        let frames = frames_of(&(offset..offset + buffer.len() as u64));
+        if frames.len() <= RUN {
+            self.read_ahead(frames);
+        }
+        self.read(buffer, offset)
+    }
+}

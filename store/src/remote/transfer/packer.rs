@@ -1,0 +1,135 @@
+//! Storing local objects as packs on a remote, each against an earlier build where that pays.
+
+use std::collections::BTreeMap;
+
+use super::{Objects, Tally, marks, put_mark};
+use crate::pack::Table;
+use crate::remote::object::{self, Accept, in_temp_dir, spool, spooled};
+use crate::remote::{Remote, in_parallel};
+use crate::{Blob, Bytes, Claim, Encoding, Error, Key, Mark, RawPath, Result, Store, Topic, pack};
+
+/// A smaller object is not worth the requests that finding and reading a base takes.
+const MIN_DELTA: u64 = 32 << 10;
+
+pub(super) struct Packer<'a> {
+    pub(super) store: &'a Store,
+    pub(super) remote: &'a dyn Remote,
+    pub(super) tally: &'a Tally<'a>,
+}
+
+/// An object that the remote has as a pack.
+struct Base {
+    object: Blob,
+    content: Bytes,
+    packed: u64,
+}
+
+impl Packer<'_> {
+    /// Stores `objects`, and tells `stored` of each. The builds of one line go in turn, oldest
+    /// first, so that each can be the base of the next.
+    pub(super) fn pack_all(
+        &self,
+        objects: &Objects,
+        stored: impl Fn(&Key) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let mut lines = BTreeMap::<_, Vec<Blob>>::new();
+        let mut jobs = Vec::new();
+        for (object, line) in objects {
+            match line.as_ref().filter(|_| object.size >= MIN_DELTA) {
+                Some(line) => lines.entry(line).or_default().push(*object),
+                None => jobs.push((None, vec![*object])),
+            }
+        }
+        for (line, mut builds) in lines {
+            let added = |object: &Blob| {
+                self.store
+                    .disk
+                    .path(&Key::Object(object.hash, Encoding::Raw))
+                    .metadata()
+                    .ok()?
+                    .modified()
+                    .ok()
+            };
+            builds.sort_by_cached_key(added);
+            jobs.push((Some(line), builds));
+        }
+        jobs.sort_by_key(|(_, builds)| std::cmp::Reverse(builds[0].size));
+        self.tally.expect(objects);
+        in_parallel(&jobs, |(line, builds)| self.pack_line(*line, builds, &stored)).map(drop)
+    }
+
+    fn pack_line(
+        &self,
+        line: Option<&RawPath>,
+        builds: &[Blob],
+        stored: impl Fn(&Key) -> Result<()>,
+    ) -> Result<()> {
+        let latest = line.map(|line| self.latest(line)).transpose()?.flatten();
+        let mut base = latest.as_ref().map(|mark| self.base(mark)).transpose()?.flatten();
+        for object in builds {
+            let content = self.store.open_blob(object)?.map()?;
+            let against = base.as_ref().filter(|base| base.object != *object);
+            let (mut table, mut bytes) = packed(&content, against)?;
+            if table.base().is_some() && against.is_some_and(|base| table.pack_size() > base.packed / 2) {
+                (table, bytes) = packed(&content, None)?;
+            }
+            if table.object() != *object {
+                return Err(Error::damaged(
+                    format!("object {}", object.hash),
+                    "it changed while it was read",
+                ));
+            }
+            let key = Key::Object(
+                object.hash,
+                table.base().map_or(Encoding::Pack, |base| Encoding::Delta(base.hash)),
+            );
+            self.remote.put(&key, &bytes)?;
+            if let Some(line) = line.filter(|_| table.base().is_none()) {
+                put_mark(
+                    self.remote,
+                    Claim::Latest { program: line.clone(), object: *object },
+                    latest.as_ref(),
+                )?;
+                base = Some(Base { object: *object, content, packed: table.pack_size() });
+            }
+            stored(&key)?;
+            self.tally.object(object, &key, table.pack_size());
+        }
+        Ok(())
+    }
+
+    fn latest(&self, line: &RawPath) -> Result<Option<Mark>> {
+        Ok(unless_damaged(marks(self.remote, &Topic::Latest.about(line.as_bytes())))?.and_then(Iterator::max))
+    }
+
+    /// The build that a mark names, if the remote has a sound pack of it.
+    fn base(&self, mark: &Mark) -> Result<Option<Base>> {
+        let Claim::Latest { object, .. } = mark.claim else { return Ok(None) };
+        let Some(head) = self.remote.read(&Key::Object(object.hash, Encoding::Pack), 0..0)? else {
+            return Ok(None);
+        };
+        let content = unless_damaged(base_content(self.store, self.remote, &object))?;
+        Ok(content.map(|content| Base { object, content, packed: head.total }))
+    }
+}
+
+/// The bytes of a base, from `store` if it has them, and else from `remote`.
+pub(super) fn base_content(store: &Store, remote: &dyn Remote, base: &Blob) -> Result<Bytes> {
+    let local = store.open_blob(base).and_then(|reader| reader.map());
+    local.or_else(|_| object::load(remote, &base.hash, Accept::Standalone))
+}
+
+/// Damage to a base or its mark only costs a delta.
+fn unless_damaged<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(Error::Damaged { .. } | Error::Missing(_)) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn packed(content: &[u8], base: Option<&Base>) -> Result<(Table, Bytes)> {
+    let mut spool = spool();
+    let table =
+        in_temp_dir(pack::write(content, base.map(|base| (base.object, &*base.content)), &mut spool))?;
+    Ok((table, spooled(spool)?))
+}

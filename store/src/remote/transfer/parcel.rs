@@ -1,0 +1,205 @@
+//! Choosing what travels: ids and profiles, with all that they need.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Objects, decoded, marks, newest_marks, removals};
+use crate::remote::{Remote, in_parallel};
+use crate::{
+    Blob, BuildId, Claim, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName, RawPath,
+    Record, Result, Role, Store, Topic,
+};
+
+/// What becomes of a name that the other side has for another profile.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Naming {
+    /// It keeps its own.
+    IfFree,
+    /// The name that was given later wins.
+    IfNewer,
+    /// The travelling name wins.
+    Always,
+}
+
+/// The records of one store that are to be pushed or pulled.
+pub struct Parcel {
+    pub(super) source: Arc<dyn Remote>,
+    pub(super) records: BTreeMap<Key, Record>,
+    pub(super) manifests: BTreeSet<ManifestKey>,
+    pub(super) names: BTreeMap<ProfileName, (Mark, Naming)>,
+    /// Whether the whole store travels.
+    pub(super) everything: bool,
+    removed: BTreeMap<BuildId, Mark>,
+}
+
+impl Parcel {
+    /// An empty parcel, to be filled from `source`.
+    pub fn new(source: Arc<dyn Remote>) -> Result<Self> {
+        let removed = removals(&*source)?;
+        let (records, manifests, names) = Default::default();
+        Ok(Self { source, records, manifests, names, everything: false, removed })
+    }
+
+    /// Adds every file of a build-id. Says whether the source has any.
+    pub fn add_id(&mut self, id: &BuildId) -> Result<bool> {
+        let facts = self.facts_for(id)?;
+        let found = !facts.is_empty();
+        self.extend(facts.into_iter().map(|fact| Record::Fact(fact.into())));
+        Ok(found)
+    }
+
+    /// Adds a manifest and the files of its ids. Returns it, if the source has it.
+    pub fn add_manifest(&mut self, key: &ManifestKey) -> Result<Option<Manifest>> {
+        let fragments = decoded(&*self.source, &Prefix::Manifest(*key))?;
+        if fragments.is_empty() {
+            return Ok(None);
+        }
+        let content = |record: &Record| match record {
+            Record::Fragment(_, content) => Some(content.clone()),
+            _ => None,
+        };
+        let manifest: Manifest = fragments.iter().filter_map(content).collect();
+        let related = in_parallel(&Vec::from_iter(manifest.ids()), |id| self.facts_for(id))?;
+        // The manifest holds the kernel's symbols for its own boot, and needs those of no other.
+        let related = related.into_iter().flatten().filter(|fact| !matches!(fact.role, Role::Kallsyms(_)));
+        self.extend(related.map(|fact| Record::Fact(fact.into())).chain(fragments));
+        Ok(Some(manifest))
+    }
+
+    /// Adds a name, but not its manifest. Returns the profile, if the source has one of that name.
+    pub fn add_name(&mut self, name: &ProfileName, naming: Naming) -> Result<Option<Profile>> {
+        Ok(marks(&*self.source, &Topic::Name.about(name.as_str()))?
+            .max()
+            .and_then(|mark| self.name(mark, naming)))
+    }
+
+    /// Gives a profile of the source a name on the other side.
+    pub fn name_as(&mut self, name: ProfileName, profile: Profile) {
+        self.name(Mark { time: 0, claim: Claim::Name { name, profile: Some(profile) } }, Naming::Always);
+    }
+
+    /// Adds every id and manifest of the source, and with `names` the profiles' names.
+    pub fn add_all(&mut self, names: bool) -> Result<()> {
+        self.everything = true;
+        let mut records = decoded(&*self.source, &Prefix::Manifests)?;
+        records.extend(decoded(&*self.source, &Prefix::Facts)?);
+        records.retain(|record| !matches!(record, Record::Fact(fact) if self.is_removed(&fact.id)));
+        self.extend(records);
+        if names {
+            for mark in newest_marks(&*self.source, Topic::Name)? {
+                self.name(mark, Naming::IfNewer);
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a file for `id` that is more than a debug file travels.
+    pub fn has_binary(&self, id: &BuildId) -> bool {
+        let binary =
+            |role: &Role| matches!(role, Role::Executable { .. } | Role::Vdso { .. } | Role::Kallsyms(_));
+        self.facts().any(|fact| fact.id.answers_to(id) && binary(&fact.role))
+    }
+
+    fn name(&mut self, mark: Mark, naming: Naming) -> Option<Profile> {
+        let Claim::Name { name, profile: Some(profile) } = mark.claim.clone() else { return None };
+        self.names.insert(name, (mark, naming));
+        Some(profile)
+    }
+
+    fn extend(&mut self, records: impl IntoIterator<Item = Record>) {
+        for record in records {
+            if let Record::Fragment(key, fragment) = &record {
+                self.manifests.insert(*key);
+                let pinned: Vec<_> = fragment.facts().map(|fact| Record::Fact(fact.clone().into())).collect();
+                self.extend(pinned);
+            }
+            self.records.insert(record.encode().0, record);
+        }
+    }
+
+    fn is_removed(&self, id: &BuildId) -> bool {
+        self.removed.contains_key(&id.short())
+    }
+
+    fn filed(&self, id: &BuildId) -> Result<Vec<Fact>> {
+        let mut facts = Vec::new();
+        for filed in std::iter::once(*id).chain(id.unpadded()).filter(|id| !self.is_removed(id)) {
+            facts.extend(decoded(&*self.source, &Prefix::FactsOf(filed))?.into_iter().filter_map(|record| {
+                match record {
+                    Record::Fact(fact) if fact.id.answers_to(id) => Some(*fact),
+                    _ => None,
+                }
+            }));
+        }
+        Ok(facts)
+    }
+
+    /// The facts of an id; for a derived id, the debug files and collisions under the file's own; and dwz files.
+    fn facts_for(&self, id: &BuildId) -> Result<Vec<Fact>> {
+        let mut facts = self.filed(id)?;
+        let own = facts.iter().filter_map(|fact| fact.elf()?.id.filter(|own| *own != fact.id));
+        for own in own.collect::<BTreeSet<_>>() {
+            let relevant = |fact: &Fact| matches!(fact.role, Role::Debug { .. } | Role::Collision { .. });
+            facts.extend(self.filed(&own)?.into_iter().filter(relevant));
+        }
+        let shared = facts.iter().filter_map(|fact| Some(fact.elf()?.altlink.as_ref()?.id));
+        for alt in shared.collect::<BTreeSet<_>>() {
+            facts.extend(self.filed(&alt)?);
+        }
+        Ok(facts)
+    }
+
+    pub(super) fn facts(&self) -> impl Iterator<Item = &Fact> {
+        self.records.values().filter_map(|record| match record {
+            Record::Fact(fact) => Some(&**fact),
+            _ => None,
+        })
+    }
+
+    /// The objects that the records name themselves.
+    pub(super) fn objects(&self) -> Objects {
+        let of_record = |record: &Record| match record {
+            Record::Fact(fact) => fact.objects(),
+            Record::Fragment(_, fragment) => Vec::from_iter(fragment.objects()),
+            Record::Mark(_) => Vec::new(),
+        };
+        let named = self.names.values().filter_map(|(mark, _)| match &mark.claim {
+            Claim::Name { profile, .. } => Some(profile.as_ref()?.object),
+            _ => None,
+        });
+        let mut objects: Objects =
+            self.records.values().flat_map(of_record).chain(named).map(|blob| (blob, None)).collect();
+        let executables = self.facts().filter(|fact| matches!(fact.role, Role::Executable { .. }));
+        let programs: BTreeMap<_, _> = executables.map(|fact| (fact.id, fact)).collect();
+        for fact in self.facts() {
+            if let Some(line) = line_of(fact, programs.get(&fact.id).unwrap_or(&fact)) {
+                objects.insert(fact.object, Some(line));
+            }
+        }
+        objects
+    }
+
+    /// The files of the lists, which `store` holds.
+    pub(super) fn listed(&self, store: &Store) -> Result<Objects> {
+        let lists: BTreeSet<Blob> =
+            self.facts().filter(|fact| fact.is_list()).map(|fact| fact.object).collect();
+        let mut objects = Objects::new();
+        for list in lists {
+            objects.extend(store.file_list(&list)?.into_values().map(|file| (file, None)));
+        }
+        Ok(objects)
+    }
+}
+
+/// The name that a file shares with the same file of the program's other builds.
+fn line_of(fact: &Fact, program: &Fact) -> Option<RawPath> {
+    let (sort, elf, path) = match &fact.role {
+        Role::Executable { elf, .. } if elf.dwarf => ("whole", elf, &fact.origin.path),
+        Role::Executable { elf, .. } => ("stripped", elf, &fact.origin.path),
+        // A debug file is often named for its build-id.
+        Role::Debug { elf } => ("debug", elf, &program.origin.path),
+        _ => return None,
+    };
+    let kind = format!("/{}-{sort}", elf.target.machine);
+    Some(RawPath::from_bytes([path.base_name().as_bytes(), kind.as_bytes()].concat()))
+}

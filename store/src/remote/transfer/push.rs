@@ -1,0 +1,25 @@
+//! Giving a remote what it lacks.
+
+use super::packer::Packer;
+use super::{Moved, Parcel, Tally, Watch, lacking};
+use crate::remote::Remote;
+use crate::{Result, Store, lock};
+
+impl Store {
+    /// Copies a parcel of this store's [files](Store::files) to `remote`, as packs. Every file
+    /// arrives whole and after those it refers to, so an interrupted push can simply be repeated.
+    pub fn push(&self, parcel: &Parcel, remote: &dyn Remote, watch: &dyn Watch) -> Result<Moved> {
+        let (store, tally) = (&self.local(), &Tally::new(watch));
+        let packer = Packer { store, remote, tally };
+        let mut objects = parcel.listed(store)?;
+        objects.extend(parcel.objects());
+
+        let lacked = lacking(remote, &objects, parcel.everything)?;
+        lock(&tally.moved).present = (objects.len() - lacked.len()) as u64;
+        packer.pack_all(&lacked, |_| Ok(()))?;
+        parcel.deliver(remote, tally, |_, _| Ok(()))?;
+        // Until the records were in place, gc was free to take the objects.
+        packer.pack_all(&lacking(remote, &objects, parcel.everything)?, |_| Ok(()))?;
+        Ok(tally.total())
+    }
+}
