@@ -143,6 +143,11 @@ impl Attr {
         self.flag(25).then(|| (self.word(88) >> 32) as i32)
     }
 
+    /// Whether the kernel was asked to put build-ids into its mappings.
+    pub fn maps_have_ids(&self) -> bool {
+        self.flag(34)
+    }
+
     /// Whether children inherit the event.
     pub fn inherits(&self) -> bool {
         self.flag(1)

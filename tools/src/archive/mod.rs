@@ -1,1 +1,15 @@
-//! The archive commands' work.
+//! One checked file with profiles and all that they need: a tar in the layout of perf's cache.
+
+mod cache;
+mod compression;
+mod index;
+mod members;
+mod outputs;
+mod plan;
+mod restore;
+mod write;
+
+pub(crate) use cache::{CacheEntry, is_packed_module, unpacked_module};
+pub(crate) use compression::{Compression, decompress};
+pub(crate) use plan::{Plan, Selection};
+pub(crate) use restore::{Destination, Source, list, restore};

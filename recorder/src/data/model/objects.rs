@@ -39,7 +39,7 @@ pub enum ObjectKind {
 }
 
 /// Something that was mapped. Two builds at one path are two objects.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Object {
     /// [`HOST`], or the process that runs the guest.
     pub machine: i32,

@@ -24,7 +24,11 @@ fn sample<'a>(
     let bytes = |field, len: u64| &noise[..if has(field) { len as usize } else { 0 }];
     let words = |field, count: u64| Words::new(bytes(field, count * 8), order);
     let regs = |field| {
-        (has(field) && n % 3 > 0).then(|| Regs { abi: n % 3, mask: REGISTERS, values: words(field, 3) })
+        (has(field) && !n.is_multiple_of(3)).then(|| Regs {
+            abi: n % 3,
+            mask: REGISTERS,
+            values: words(field, 3),
+        })
     };
     let extras = attr.branch_sample_type() != 0;
     Sample {

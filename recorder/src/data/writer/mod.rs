@@ -105,6 +105,11 @@ impl Writer {
         &self.header.events
     }
 
+    /// Whether it writes the pipe form.
+    pub fn is_stream(&self) -> bool {
+        matches!(self.form, Form::Pipe(_))
+    }
+
     /// The features that will end a file. A stream has sent them already.
     pub fn features_mut(&mut self) -> &mut Features {
         &mut self.header.features

@@ -1,12 +1,44 @@
-//! Commands for archiving.
+//! Commands for archives, and for the ids in a profile.
 
-use super::{Context, Exit};
+mod archive;
+mod buildid_list;
+mod export;
+mod inject;
+mod restore;
+
+use super::{Context, Exit, SourceArgs};
+use crate::profile::{Missing, Places};
+use crate::ui;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    Archive(archive::Args),
+    Restore(restore::Args),
+    BuildidList(buildid_list::Args),
+    Inject(inject::Args),
+}
 
 impl Command {
-    pub(crate) fn run(self, _context: &Context) -> anyhow::Result<Exit> {
-        match self {}
+    pub(crate) fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        match self {
+            Self::Archive(args) => args.run(context),
+            Self::Restore(args) => args.run(context),
+            Self::BuildidList(args) => args.run(context),
+            Self::Inject(args) => args.run(context),
+        }
     }
+}
+
+impl Context {
+    /// Where the files of a stock recording are looked for.
+    pub(crate) fn places(&self, sources: &SourceArgs) -> anyhow::Result<Places> {
+        let (cache, debug_dirs) = (crate::run::perfconfig::buildid_dir(), self.config.debug_dirs.clone());
+        Ok(Places { cache, debug_dirs, sources: self.source_roots(sources)? })
+    }
+}
+
+/// Names each missing binary, and gives the status that follows.
+pub(crate) fn report_missing<'a>(missing: impl IntoIterator<Item = &'a Missing>) -> Exit {
+    let named = missing.into_iter().inspect(|missing| ui::warn(format_args!("missing: {missing}"))).count();
+    if named == 0 { Exit::Done } else { Exit::Missing }
 }

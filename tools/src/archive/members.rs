@@ -1,0 +1,191 @@
+//! Walks a tar stream that nobody vouches for. Nothing is ever unpacked by its name.
+
+use std::cell::Cell;
+use std::io::{self, Read};
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use buildidfs_store::{Blob, RawPath, printable_path};
+use tar::EntryType;
+
+use super::decompress;
+
+/// Any archive may unpack to this much, and a larger one to `RATIO` times its size on top.
+/// Binaries shrink to a quarter, and the most repetitive profiles to a hundredth.
+const ALLOWANCE: u64 = 512 << 20;
+const RATIO: u64 = 400;
+/// The most bytes of headers and long names that may describe one member.
+const HEADERS: u64 = 1 << 20;
+
+/// Compares what an archive unpacks to with its own size, to stop a decompression bomb.
+#[derive(Debug)]
+pub(super) struct Meter {
+    /// The archive's size, or for a stream what has been read of it.
+    packed: Cell<u64>,
+    unpacked: Cell<u64>,
+    sized: bool,
+    limit: Option<u64>,
+}
+
+impl Meter {
+    /// `limit` replaces the one that follows from the size.
+    pub(super) fn new(size: Option<u64>, limit: Option<u64>) -> Self {
+        Self { packed: size.unwrap_or_default().into(), unpacked: 0.into(), sized: size.is_some(), limit }
+    }
+
+    /// Counts the archive's own bytes as they are read.
+    pub(super) fn watch<'a>(&'a self, input: impl Read + 'a) -> impl Read + 'a {
+        Tap(input, move |read| {
+            if !self.sized {
+                self.packed.set(self.packed.get() + read);
+            }
+            Ok(())
+        })
+    }
+
+    fn admit(&self, more: u64) -> io::Result<()> {
+        let limit = self.limit.unwrap_or(self.packed.get().saturating_mul(RATIO).saturating_add(ALLOWANCE));
+        if self.unpacked.get().saturating_add(more) <= limit {
+            return Ok(());
+        }
+        let limit = indicatif::HumanBytes(limit);
+        Err(io::Error::other(format!(
+            "it unpacks to more than {limit}, as a decompression bomb would; if you trust it, raise --max-size"
+        )))
+    }
+}
+
+/// Tells its function the length of each read, which may fail it.
+pub(super) struct Tap<R, F: FnMut(u64) -> io::Result<()>>(pub(super) R, pub(super) F);
+
+impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Tap<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        if buffer.is_empty() { Ok(0) } else { self.1(read as u64).map(|()| read) }
+    }
+}
+
+/// A regular file in an archive.
+pub(super) struct Member<'a> {
+    /// Relative, and with no `.` or `..`.
+    pub(super) path: RawPath,
+    pub(super) size: u64,
+    /// Fails rather than end early.
+    pub(super) content: &'a mut dyn Read,
+}
+
+/// Shows `visit` each regular file of a tar, compressed or not, and checks the other members.
+pub(super) fn walk(
+    input: &mut dyn Read,
+    meter: &Meter,
+    visit: &mut dyn FnMut(Member<'_>) -> Result<()>,
+) -> Result<()> {
+    let (header_room, may_end) = (Cell::new(Some(HEADERS)), Cell::new(false));
+    let mut archive = tar::Archive::new(Tap(decompress(input)?, |read| {
+        if read == 0 && !may_end.get() {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut short"));
+        }
+        if let Some(room) = header_room.get() {
+            header_room
+                .set(Some(room.checked_sub(read).ok_or_else(|| io::Error::other("a name is too long"))?));
+        }
+        meter.admit(read).map(|()| meter.unpacked.set(meter.unpacked.get() + read))
+    }));
+    for (index, entry) in archive.entries()?.enumerate() {
+        let mut entry = entry.map_err(plain).with_context(|| match index {
+            0 => "it is not a tar archive, plain or compressed with xz, zstd, bzip2 or gzip".to_owned(),
+            _ => format!("cannot read member {}", index + 1),
+        })?;
+        header_room.set(None);
+        let name = RawPath::from_bytes(entry.path_bytes());
+        member(&mut entry, &name, meter, visit).with_context(|| format!("at its member {name}"))?;
+        header_room.set(Some(HEADERS));
+    }
+    // The compressor's own checksum comes last.
+    header_room.set(None);
+    may_end.set(true);
+    io::copy(&mut archive.into_inner(), &mut io::sink()).context("cannot read its end")?;
+    Ok(())
+}
+
+/// The tar crate quotes the bytes that it stumbles over.
+fn plain(error: io::Error) -> anyhow::Error {
+    let text = error.to_string();
+    anyhow::anyhow!(if text.contains("cksum") {
+        "a header is damaged".into()
+    } else {
+        buildidfs_store::printable(text)
+    })
+}
+
+fn member(
+    entry: &mut tar::Entry<'_, impl Read>,
+    name: &RawPath,
+    meter: &Meter,
+    visit: &mut dyn FnMut(Member<'_>) -> Result<()>,
+) -> Result<()> {
+    let mut path = std::path::PathBuf::new();
+    for component in name.as_path().components() {
+        match component {
+            Component::Normal(name) => path.push(name),
+            Component::CurDir => {}
+            _ => bail!("the path leads out of the archive"),
+        }
+    }
+    match entry.header().entry_type() {
+        EntryType::Regular | EntryType::Continuous => {
+            let size = entry.size();
+            if meter.sized || meter.limit.is_some() {
+                meter.admit(size)?;
+            }
+            visit(Member { path: RawPath::from(&path), size, content: entry })?;
+        }
+        kind @ (EntryType::Symlink | EntryType::Link) => {
+            let target = RawPath::from_bytes(entry.link_name_bytes().unwrap_or_default());
+            let depth = if kind == EntryType::Symlink { path.iter().count().saturating_sub(1) } else { 0 };
+            let target = target.as_path();
+            ensure!(
+                stays_inside(depth, target),
+                "the link to {} leads out of the archive",
+                printable_path(target)
+            );
+        }
+        EntryType::Directory | EntryType::XGlobalHeader => {}
+        _ => bail!("it is neither a file, a directory nor a link"),
+    }
+    io::copy(entry, &mut io::sink())?;
+    Ok(())
+}
+
+/// Whether `target`, followed from `depth` directories down, never climbs above the top.
+fn stays_inside(depth: usize, target: &Path) -> bool {
+    let step = |depth: usize, component| match component {
+        Component::Normal(_) => Some(depth + 1),
+        Component::CurDir => Some(depth),
+        Component::ParentDir => depth.checked_sub(1),
+        _ => None,
+    };
+    target.components().try_fold(depth, step).is_some()
+}
+
+/// Hashes what is read through it.
+pub(super) struct Checked<R>(R, blake3::Hasher);
+
+impl<R> Checked<R> {
+    pub(super) fn new(input: R) -> Self {
+        Self(input, blake3::Hasher::new())
+    }
+
+    /// What has been read so far.
+    pub(super) fn blob(&self) -> Blob {
+        Blob { hash: self.1.finalize().into(), size: self.1.count() }
+    }
+}
+
+impl<R: Read> Read for Checked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        self.1.update(&buffer[..read]);
+        Ok(read)
+    }
+}

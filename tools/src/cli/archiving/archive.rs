@@ -1,0 +1,138 @@
+//! `buildidfs archive`.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail};
+use buildidfs_store::{BuildId, RawPath, printable, printable_path};
+use indicatif::HumanBytes;
+
+use super::report_missing;
+use crate::archive::{Compression, Plan, Selection};
+use crate::cli::{Context, Exit, SourceArgs, Usage};
+use crate::profile::{Output, Profile, is_profile};
+use crate::ui;
+
+/// Write one checked file with profiles and every binary, debug file and source that they need
+///
+/// It is a tar in the layout of perf's cache: without buildidfs, `tar xf FILE -C ~/.debug` is enough.
+/// The status is 3 if a binary that the samples need is missing.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  buildidfs archive                                  # writes perf.data.tar.xz
+  buildidfs archive old.data new.data -o both.tar.zst
+  buildidfs archive -o - | ssh host buildidfs restore -")]
+pub(crate) struct Args {
+    /// Files, or names of stored profiles
+    #[arg(value_name = "PROFILE", default_value = "perf.data")]
+    profiles: Vec<PathBuf>,
+    /// The archive, ending in .tar.xz, .tar.zst or .tar; or - for stdout [default: PROFILE.tar.xz]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How to compress it [default: by FILE's ending, else xz]
+    #[arg(long, value_name = "HOW")]
+    compression: Option<Compression>,
+    /// Leave out separate debug files
+    #[arg(long)]
+    no_debug: bool,
+    /// Leave out binaries that no sample or call chain can lead to
+    #[arg(short = 'H', long)]
+    with_hits: bool,
+    /// Leave out the ids that start the lines of FILE, as from the receiver's `buildidfs ls`
+    #[arg(long, value_name = "FILE")]
+    without: Option<PathBuf>,
+    /// Leave out all ids but those in FILE, as from the receiver's `buildidfs buildid-list --missing`
+    #[arg(long, value_name = "FILE")]
+    only: Option<PathBuf>,
+    /// Leave out sources
+    #[arg(long)]
+    no_sources: bool,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let (path, compression) = self.destination()?;
+        let selection = Selection {
+            no_sources: self.no_sources,
+            no_debug: self.no_debug,
+            with_hits: self.with_hits,
+            without: self.without.as_deref().map(ids_in).transpose()?.unwrap_or_default(),
+            only: self.only.as_deref().map(ids_in).transpose()?,
+        };
+        let (store, places) = (context.store()?, context.places(&SourceArgs::default())?);
+        let profiles =
+            self.profiles.iter().map(|name| Profile::resolve(&store, name)).collect::<Result<Vec<_>>>()?;
+        let output = Output::create(&path)?;
+        let mut plan = Plan::new(&store, &selection);
+        for profile in profiles {
+            let bar = ui::byte_progress(&format!("reading {}", profile.name()), None);
+            plan.add(profile, &places, |position| bar.set_position(position))?;
+        }
+        plan.remarks.iter().for_each(|remark| ui::note(printable(remark)));
+        let missing = plan.missing.clone();
+        let content = format!(
+            "{} and {}",
+            ui::count(plan.names().count(), "profile"),
+            ui::count(plan.id_count(), "binary")
+        );
+
+        let bar = ui::byte_progress("archiving", Some(0));
+        let written = plan.write(output.file(), compression, |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+        });
+        written.map_err(|error| output.blame(error))?;
+        drop(bar);
+        let name = output.name().clone();
+        let size = output.finish()?.map(|size| format!(", {}", HumanBytes(size))).unwrap_or_default();
+        let exit = report_missing(&missing);
+        ui::note(format_args!("wrote {name}: {content}{size}"));
+        context.keep_budget(&store);
+        Ok(exit)
+    }
+
+    fn destination(&self) -> Result<(PathBuf, Compression)> {
+        let usage = |text: String| Err(Usage(text).into());
+        let default = self.compression.unwrap_or(Compression::Xz);
+        let Some(path) = &self.output else {
+            let first = &self.profiles[0];
+            let mut name = if first == Path::new("-") {
+                "perf.data".into()
+            } else {
+                first.components().collect::<PathBuf>().into_os_string()
+            };
+            name.push(default.ending());
+            return Ok((name.into(), default));
+        };
+        match self.compression.or_else(|| Compression::of(path)) {
+            _ if path == Path::new("-") && io::stdout().is_terminal() => {
+                usage("stdout is a terminal; redirect it, or name a file with -o".into())
+            }
+            _ if is_profile(path) => {
+                usage(format!("{} is a profile; name another file with -o", printable_path(path)))
+            }
+            None if path != Path::new("-") && path.metadata().map_or(true, |stat| stat.is_file()) => {
+                usage(format!(
+                    "{} does not end in .tar.xz, .tar.zst or .tar; rename it, or choose with --compression",
+                    printable_path(path)
+                ))
+            }
+            compression => Ok((path.clone(), compression.unwrap_or(default))),
+        }
+    }
+}
+
+/// The ids that start the lines of a file. Other lines, such as headings, are passed over.
+fn ids_in(path: &Path) -> Result<Vec<BuildId>> {
+    let name = RawPath::from(path);
+    let text = std::fs::read(if path == Path::new("-") { Path::new("/dev/stdin") } else { path });
+    let text = text.with_context(|| format!("cannot read {name}"))?;
+    let text = String::from_utf8_lossy(&text);
+    let ids: Vec<BuildId> =
+        text.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
+    if ids.is_empty() && text.lines().filter(|line| !line.starts_with(' ')).count() > 1 {
+        bail!("no line of {name} starts with a build-id");
+    }
+    Ok(ids)
+}

@@ -1,0 +1,194 @@
+//! Passes a profile on with an id in every mapping, and captures each binary on the way.
+
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry as Slot;
+use std::io::{self, Read};
+
+use anyhow::Result;
+use buildidfs_recorder::data::{
+    Body, Header, Machines, Mmap, Object, ObjectKind, Reader, Record, Writer, kind,
+};
+use buildidfs_store::{BuildId, Entry, Manifest, ManifestKey, RawPath, Store};
+use foldhash::{HashMap, HashSet};
+
+use super::evidence::Nanos;
+use super::intake::path_of;
+use super::portable::{portable_path, with_id};
+use super::{Intake, Lead, Missing, Need, Places, Profile, Source, Survey, id_in, is_settled};
+
+/// So much of a live stream is taken off the pipe while a binary is being copied, so that perf loses nothing.
+const READ_AHEAD: usize = 1024;
+const PIECE: usize = 64 << 10;
+
+struct Injector<'a> {
+    intake: Intake<'a>,
+    key: ManifestKey,
+    writer: Writer,
+    machines: Machines,
+    /// The manifest that the input came with.
+    inherited: Manifest,
+    decided: HashMap<(Object, Option<Nanos>), Option<BuildId>>,
+    /// The paths that have been given an id, in a stream.
+    named: Option<HashSet<RawPath>>,
+    jit: Vec<Object>,
+    missing: BTreeSet<Missing>,
+}
+
+/// Copies `profile` to the writer that `start` makes for its header.
+/// Returns the binaries that were mapped and could not be captured.
+pub(crate) fn inject(
+    store: &Store,
+    places: &Places,
+    profile: &Profile,
+    start: impl FnOnce(Header) -> io::Result<Writer>,
+) -> Result<BTreeSet<Missing>> {
+    // In a saved stream the ids may follow the mappings, and its end dates them.
+    let (mut reader, survey) = match &profile.source {
+        Source::Live(pipe) => {
+            (Reader::from_stream(read_ahead(pipe.try_clone()?), profile.name().as_path())?, None)
+        }
+        _ => (profile.reader()?, Some(Survey::of(profile.reader()?, |_| ())?)),
+    };
+    let header = survey.as_ref().map_or(reader.header(), |survey| &survey.header).clone();
+    let intake = match &survey {
+        Some(survey) => Intake::surveyed(store, places, profile, survey),
+        None => Intake::new(store, places, profile, &header),
+    };
+    let inherited =
+        profile.key(&header)?.map(|key| store.manifest(&key)).transpose()?.flatten().unwrap_or_default();
+    let key = header.key.map_or_else(ManifestKey::random, Ok)?;
+    let writer = start(Header { key: Some(key), build_ids: Vec::new(), ..reader.header().clone() })?;
+    let mut injector = Injector {
+        intake: intake.deriving(),
+        key,
+        named: writer.is_stream().then(HashSet::default),
+        writer,
+        machines: Machines::new(&header),
+        inherited,
+        decided: HashMap::default(),
+        jit: Vec::new(),
+        missing: BTreeSet::new(),
+    };
+    while let Some(record) = reader.read()? {
+        injector.pass(&record)?;
+        while let Some(piece) = reader.read_payload()? {
+            injector.writer.copy_payload(piece)?;
+        }
+    }
+    injector.finish()
+}
+
+impl Injector<'_> {
+    fn pass(&mut self, record: &Record<'_>) -> Result<()> {
+        match record.kind() {
+            kind::MMAP | kind::MMAP2 | kind::BUILD_ID => match record.parse()? {
+                Body::Mmap(map) => self.map(record, &map)?,
+                Body::BuildId(file) => {
+                    self.machines.apply(&Body::BuildId(file.clone()));
+                    if self.named.as_mut().is_none_or(|named| named.insert(file.path.clone())) {
+                        self.writer.build_id(file)?;
+                    }
+                }
+                _ => self.writer.copy(record)?,
+            },
+            kind::FINISHED_ROUND => self.writer.copy(record).and_then(|()| self.writer.flush())?,
+            _ => self.writer.copy(record)?,
+        }
+        Ok(())
+    }
+
+    fn map(&mut self, record: &Record<'_>, map: &Mmap<'_>) -> Result<()> {
+        let object = self.machines.identify(map).filter(|object| object.executable).cloned();
+        let Some(object) = object else { return Ok(self.writer.copy(record)?) };
+        let id = match object.kind {
+            ObjectKind::Special | ObjectKind::Ksymbol => None,
+            ObjectKind::Anonymous { .. } => {
+                self.jit.extend((!self.jit.contains(&object)).then(|| object.clone()));
+                None
+            }
+            _ => self.decide(&object, record.time())?,
+        };
+        // In a stream, a second id for a path would replace the first.
+        if let Some(id) =
+            id.filter(|_| self.named.as_mut().is_none_or(|named| named.insert(object.path.clone())))
+        {
+            self.writer.build_id(object.file_id(id))?;
+        }
+        if object.kind != ObjectKind::File {
+            return Ok(self.writer.copy(record)?);
+        }
+        // Without an id, perf would take whatever is at the path for the file that ran.
+        let path = if id.is_some() { object.path.clone() } else { portable_path(&object, None) };
+        Ok(self.writer.write(&Body::Mmap(with_id(map, id, &path)), &record.sample_id())?)
+    }
+
+    /// Captures an object, unless that was done for the same version of its file.
+    fn decide(&mut self, object: &Object, time: Option<u64>) -> Result<Option<BuildId>> {
+        let mapped = Object { mapped_at: time, ..object.clone() };
+        let slot = match self.decided.entry((object.clone(), self.intake.version(&mapped))) {
+            Slot::Occupied(known) => return Ok(*known.get()),
+            Slot::Vacant(slot) => slot,
+        };
+        let found = match id_in(&self.inherited, object) {
+            Ok(id) if is_settled(&self.inherited, object) => {
+                let of_id =
+                    |entry: &&Entry| matches!(entry, Entry::File { fact, .. } if fact.id.answers_to(&id));
+                Ok(Manifest { entries: self.inherited.entries.iter().filter(of_id).cloned().collect() })
+            }
+            _ => self.intake.find(&mapped),
+        };
+        // Whoever reads the output may look the id up at once.
+        let stored = found.and_then(|found| {
+            self.intake.writer.entries(self.key, found.entries.iter().cloned());
+            self.intake.commit().map(|()| found)
+        });
+        // A store that fails costs the capture, and not the profile.
+        let found = stored.unwrap_or_else(|error| Manifest {
+            entries: super::intake::missed(object, error.to_string()).into_iter().collect(),
+        });
+        let lead = id_in(&found, object);
+        let need = Need { path: path_of(object), lead: lead.clone().map_or_else(Lead::Lost, Lead::Id) };
+        self.missing.extend(need.check(self.intake.store, &found).unwrap_or_default());
+        Ok(*slot.insert(lead.ok()))
+    }
+
+    fn finish(self) -> Result<BTreeSet<Missing>> {
+        // A JIT map is complete only now.
+        for object in &self.jit {
+            self.intake.writer.entries(self.key, self.intake.find(object)?.entries);
+        }
+        let committed = self.intake.commit();
+        self.writer.finish()?;
+        committed?;
+        Ok(self.missing)
+    }
+}
+
+/// Reads `input` on a thread of its own.
+fn read_ahead(mut input: impl Read + Send + 'static) -> impl Read + Send + 'static {
+    let (sender, pieces) = crossbeam_channel::bounded(READ_AHEAD);
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; PIECE];
+        loop {
+            let piece = input.read(&mut buffer).map(|read| buffer[..read].to_vec());
+            if piece.as_ref().is_ok_and(Vec::is_empty) || sender.send(piece).is_err() {
+                return;
+            }
+        }
+    });
+    ReadAhead { pieces, current: io::Cursor::default() }
+}
+
+struct ReadAhead {
+    pieces: crossbeam_channel::Receiver<io::Result<Vec<u8>>>,
+    current: io::Cursor<Vec<u8>>,
+}
+
+impl Read for ReadAhead {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.position() == self.current.get_ref().len() as u64 {
+            self.current = io::Cursor::new(self.pieces.recv().unwrap_or(Ok(Vec::new()))?);
+        }
+        self.current.read(buffer)
+    }
+}
