@@ -1,0 +1,55 @@
+//! Chooses the samples that a view is about.
+
+use super::intern::Id;
+use super::model::{Count, Detail, Event, Function, Recording, Task};
+
+/// Each list that is not empty admits only what it names.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Filter {
+    pub(crate) comms: Vec<String>,
+    pub(crate) dsos: Vec<String>,
+    pub(crate) symbols: Vec<String>,
+    pub(crate) pids: Vec<i32>,
+    pub(crate) tids: Vec<i32>,
+}
+
+fn admits<T>(list: &[T], matches: impl FnMut(&T) -> bool) -> bool {
+    list.is_empty() || list.iter().any(matches)
+}
+
+impl Filter {
+    /// Adds to `detail` what the filter looks at.
+    pub(crate) fn needing(&self, detail: Detail) -> Detail {
+        Detail { threads: detail.threads || !self.pids.is_empty() || !self.tids.is_empty(), ..detail }
+    }
+
+    pub(crate) fn admits_task(&self, recording: &Recording, task: Task) -> bool {
+        admits(&self.comms, |comm| *comm == recording.comms[task.comm])
+            && admits(&self.pids, |&pid| task.pid == Some(pid))
+            && admits(&self.tids, |&tid| task.tid == Some(tid))
+    }
+
+    /// An object answers to its short name, its path and its build-id.
+    pub(crate) fn admits_function(&self, recording: &Recording, function: Id<Function>) -> bool {
+        let function = &recording.functions[function];
+        let object = &recording.objects[function.object];
+        let is_object = |dso: &String| {
+            *dso == object.name
+                || dso.as_bytes() == object.path.as_bytes()
+                || object.id.is_some_and(|id| dso.parse() == Ok(id))
+        };
+        admits(&self.dsos, is_object) && admits(&self.symbols, |symbol| *symbol == function.name)
+    }
+
+    /// The counts whose task and sampled function are admitted.
+    pub(crate) fn counts<'a>(
+        &'a self,
+        recording: &'a Recording,
+        event: &'a Event,
+    ) -> impl Iterator<Item = &'a Count> {
+        event.counts.iter().filter(|count| {
+            self.admits_task(recording, recording.tasks[count.task])
+                && self.admits_function(recording, recording.sampled_function(count))
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! Picks what may name the addresses of one object, and refuses all that is not certain to fit.
+
+use std::sync::{Arc, OnceLock};
+
+use buildidfs_recorder::data::{self, Machines, ObjectId, ObjectKind};
+use bytes::Bytes;
+
+use super::binary::Binary;
+use super::library::Library;
+use super::sites::RawSite;
+use crate::analysis::symbols::{Kallsyms, Symbol, SymbolTable, jit, symtab};
+use crate::analysis::unresolved::Reason;
+
+/// How far a module's first function may lie from the address at which it was loaded.
+const MODULE_HEAD: u64 = 4096;
+
+/// How a site's offset becomes an address in a symbol table.
+pub(super) enum Placement {
+    /// Through the file's segments.
+    Segments,
+    /// By adding a constant.
+    Shifted(u64),
+}
+
+pub(super) enum Namer<'a> {
+    Elf {
+        binary: Arc<Binary>,
+        functions: SymbolTable,
+        placement: Placement,
+    },
+    Kallsyms {
+        functions: &'a SymbolTable,
+        shift: u64,
+    },
+    /// A module's part of a kallsyms, which fits only where the module was when the list was read.
+    Module {
+        functions: &'a SymbolTable,
+        otherwise: Reason,
+    },
+    Jit(SymbolTable),
+    /// One function that the kernel made and named.
+    Whole(Bytes),
+}
+
+/// Makes namers, and shares each kernel's symbols between it and its modules.
+pub(super) struct Namers<'a> {
+    library: &'a Library<'a>,
+    machines: &'a Machines,
+    kernels: Vec<(&'a data::Object, OnceLock<Result<Kallsyms, Reason>>)>,
+}
+
+impl<'a> Namers<'a> {
+    pub(super) fn new(library: &'a Library<'a>, machines: &'a Machines) -> Self {
+        let kernels =
+            machines.objects().iter().filter(|object| matches!(object.kind, ObjectKind::Kernel { .. }));
+        Self { library, machines, kernels: kernels.map(|kernel| (kernel, OnceLock::new())).collect() }
+    }
+
+    pub(super) fn namer(&self, id: ObjectId, sites: &[RawSite]) -> Result<Namer<'_>, Reason> {
+        let object = self.machines.object(id);
+        match &object.kind {
+            ObjectKind::File | ObjectKind::Vdso => {
+                Namer::elf(self.library.binary(id, object)?, Placement::Segments)
+            }
+            ObjectKind::Kernel { anchor, address } if anchor.is_empty() || *address == 0 => {
+                Err(Reason::KernelHidden)
+            }
+            ObjectKind::Kernel { anchor, address } => self.vmlinux(id, anchor, *address).or_else(|_| {
+                let (kallsyms, shift) = self.kallsyms(|kernel| kernel == object)?;
+                Ok(Namer::Kallsyms { functions: &kallsyms.core, shift })
+            }),
+            ObjectKind::Module => self.module(id, object, sites),
+            ObjectKind::Anonymous { pid } => Ok(Namer::Jit(jit::parse(&self.library.jit_map(object, *pid)?))),
+            ObjectKind::Ksymbol => Ok(Namer::Whole(Bytes::copy_from_slice(object.path.as_bytes()))),
+            ObjectKind::Special => Err(Reason::NoFile),
+        }
+    }
+
+    fn vmlinux(&self, id: ObjectId, anchor: &[u8], loaded_at: u64) -> Result<Namer<'_>, Reason> {
+        let binary = self.library.binary(id, self.machines.object(id))?;
+        let linked_at = symtab::value_of(binary.debug().unwrap_or(&binary.executable), anchor)?;
+        Namer::elf(binary, Placement::Shifted(linked_at.ok_or(Reason::Stripped)?.wrapping_sub(loaded_at)))
+    }
+
+    /// A kernel's kallsyms, and how far the kernel lies in it from where it was in the profile.
+    fn kallsyms(&self, is_wanted: impl Fn(&data::Object) -> bool) -> Result<(&Kallsyms, u64), Reason> {
+        let (kernel, parsed) =
+            self.kernels.iter().find(|(kernel, _)| is_wanted(kernel)).ok_or(Reason::NoKallsyms)?;
+        let ObjectKind::Kernel { anchor, address } = &kernel.kind else { return Err(Reason::NoKallsyms) };
+        // Not parsed under the cell's lock: a thread that waits for the store takes up other objects meanwhile.
+        let kallsyms = parsed.get().unwrap_or_else(|| {
+            let kallsyms = self.library.kallsyms(kernel).map(Kallsyms::parse);
+            parsed.get_or_init(|| kallsyms)
+        });
+        let kallsyms = kallsyms.as_ref().map_err(Reason::clone)?;
+        let listed_at =
+            kallsyms.address_of(anchor).filter(|&listed| listed != 0).ok_or(Reason::NoKallsyms)?;
+        Ok((kallsyms, listed_at.wrapping_sub(*address)))
+    }
+
+    /// A module's file names only the section that is loaded first. A kallsyms names all, but
+    /// modules move and get rebuilt: it must be the profile's own, or agree with the file.
+    fn module(&self, id: ObjectId, module: &data::Object, sites: &[RawSite]) -> Result<Namer<'_>, Reason> {
+        let listed = || {
+            let (kallsyms, shift) = self.kallsyms(|kernel| kernel.machine == module.machine).ok()?;
+            let name = data::module_name(module.path.as_bytes())?;
+            kallsyms.module(&name).filter(|_| shift == 0)
+        };
+        let file =
+            self.library.binary(id, module).and_then(|binary| Namer::elf(binary, Placement::Shifted(0)));
+        let starts =
+            |namer: &Namer| sites.iter().map(|site| Some(namer.name(site).1.ok()?.start)).collect::<Vec<_>>();
+        let by_file = file.as_ref().map(starts).unwrap_or_default();
+        let otherwise = file.as_ref().err().cloned().unwrap_or(Reason::NoSymbol);
+        let is_better = |list: &Namer| {
+            let by_list = starts(list);
+            let mut named = by_file.iter().zip(&by_list).filter(|(by_file, _)| by_file.is_some()).peekable();
+            let agrees = named.peek().is_some() && named.all(|(by_file, by_list)| by_file == by_list);
+            (agrees || self.library.has_own_kallsyms())
+                && by_list.iter().flatten().count() > by_file.iter().flatten().count()
+        };
+        listed().map(|functions| Namer::Module { functions, otherwise }).filter(is_better).map_or(file, Ok)
+    }
+}
+
+impl Namer<'_> {
+    fn elf(binary: Arc<Binary>, placement: Placement) -> Result<Self, Reason> {
+        let functions = binary.functions()?;
+        Ok(Self::Elf { binary, functions, placement })
+    }
+
+    /// The file that holds the code.
+    pub(super) fn binary(&self) -> Result<Arc<Binary>, Reason> {
+        match self {
+            Self::Elf { binary, .. } => Ok(Arc::clone(binary)),
+            Self::Kallsyms { .. } => Err(Reason::NotStored("its vmlinux is not in the store".into())),
+            Self::Module { otherwise, .. } => Err(otherwise.clone()),
+            Self::Jit(_) | Self::Whole(_) => Err(Reason::NoFile),
+        }
+    }
+
+    /// The site's address in terms of the symbols, and the symbol that holds it.
+    pub(super) fn name(&self, site: &RawSite) -> (Option<u64>, Result<Symbol, Reason>) {
+        let address = match self {
+            Self::Elf { binary, placement: Placement::Segments, .. } => {
+                binary.executable.address_of(site.offset)
+            }
+            Self::Elf { placement: Placement::Shifted(shift), .. } | Self::Kallsyms { shift, .. } => {
+                Some(site.offset.wrapping_add(*shift))
+            }
+            Self::Module { .. } | Self::Jit(_) | Self::Whole(_) => Some(site.offset),
+        };
+        (address, address.ok_or(Reason::NoSymbol).and_then(|address| self.symbol(address, site.base)))
+    }
+
+    fn symbol(&self, address: u64, base: u64) -> Result<Symbol, Reason> {
+        let find = |functions: &SymbolTable| functions.find(address).cloned().ok_or(Reason::NoSymbol);
+        match self {
+            Self::Elf { binary, functions, .. } => find(functions).map_err(|_| binary.why_nameless()),
+            Self::Kallsyms { functions, .. } => find(functions),
+            Self::Module { functions, otherwise } => {
+                let is_in_place =
+                    functions.iter().next().is_some_and(|first| first.start.wrapping_sub(base) < MODULE_HEAD);
+                let symbol = functions
+                    .find(base.wrapping_add(address))
+                    .filter(|_| is_in_place)
+                    .ok_or(otherwise.clone())?;
+                Ok(Symbol { start: symbol.start - base, end: symbol.end - base, name: symbol.name.clone() })
+            }
+            Self::Jit(map) if jit::is_reused(map, address) => Err(Reason::JitReused),
+            Self::Jit(map) => find(map),
+            Self::Whole(name) => Ok(Symbol { start: 0, end: u64::MAX, name: name.clone() }),
+        }
+    }
+}

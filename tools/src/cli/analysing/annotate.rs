@@ -1,0 +1,67 @@
+//! `annotate`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use anyhow::anyhow;
+
+use super::input::{DEFAULT_PROFILE, Selection};
+use super::screen::Screen;
+use crate::analysis::annotate::{AnnotateError, Annotation, Objdump};
+use crate::analysis::model::Detail;
+use crate::cli::{Context, Exit};
+use crate::ui;
+
+const EXAMPLE: &str = "\
+Examples:
+  buildidfs annotate hot_function
+  buildidfs annotate -i board.data --objdump aarch64-linux-gnu-objdump Grid::step";
+
+/// Show a function's instructions, each with its share of the samples, beside the source as it was built
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub(crate) struct Args {
+    /// The function: its name, mangled or not, or the end of its path; NAME@ADDRESS picks among namesakes
+    symbol: String,
+    /// The profile: a file, a stored profile's name, or - for a stream on standard input
+    #[arg(short, long, value_name = "PROFILE", default_value = DEFAULT_PROFILE)]
+    input: PathBuf,
+    /// The disassembler, such as a cross objdump or llvm-objdump
+    #[arg(long, value_name = "PROGRAM", default_value = "objdump")]
+    objdump: OsString,
+    /// Options for the disassembler, such as intel
+    #[arg(short = 'M', long, value_name = "STYLE")]
+    disassembler_style: Option<String>,
+    /// Show the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    screen: Screen,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let loaded = self.selection.load(context, &self.input, Detail::default())?;
+        let event = self.selection.one_event(&loaded)?;
+        let objdump = Objdump { program: self.objdump, style: self.disassembler_style };
+        let annotation = Annotation::new(&loaded, event, &self.selection.filter(), &self.symbol, &objdump);
+        let annotation = annotation.map_err(|error| match error {
+            AnnotateError::Objdump { .. } => {
+                anyhow!("{error}; install binutils, or name one for this architecture with --objdump")
+            }
+            AnnotateError::Unknown { .. } => {
+                super::input::warn_of_gaps(&loaded.recording, &[event]);
+                error.into()
+            }
+            _ => error.into(),
+        })?;
+        if self.screen.json {
+            ui::print_json(&annotation)?;
+        } else {
+            self.screen.show(|out, width| annotation.write_text(out, self.show_nr_samples, width))?;
+        }
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,110 @@
+//! Reading a profile, and choosing among its samples.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context as _, Result, bail};
+use buildidfs_store::printable;
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
+
+use crate::analysis::filter::Filter;
+use crate::analysis::load::Loaded;
+use crate::analysis::model::{Detail, Event, Recording};
+use crate::analysis::unresolved::gaps;
+use crate::cli::{Context, SourceArgs};
+use crate::profile::Profile;
+use crate::ui;
+
+pub(super) const DEFAULT_PROFILE: &str = "perf.data";
+
+/// The flags that choose samples.
+#[derive(clap::Args)]
+#[group(id = "selection")]
+pub(super) struct Selection {
+    /// Only this event
+    #[arg(short, long, value_name = "NAME")]
+    event: Option<String>,
+    /// Only these commands
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
+    comms: Vec<String>,
+    /// Only these objects, by name, path or build-id
+    #[arg(short, long, value_name = "LIST", value_delimiter = ',')]
+    dsos: Vec<String>,
+    /// Only these functions
+    #[arg(short = 'S', long, value_name = "LIST", value_delimiter = ',')]
+    symbols: Vec<String>,
+    /// Only these processes
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pid: Vec<i32>,
+    /// Only these threads
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    tid: Vec<i32>,
+}
+
+impl Selection {
+    pub(super) fn filter(&self) -> Filter {
+        let Self { comms, dsos, symbols, pid, tid, .. } = self;
+        Filter {
+            comms: comms.clone(),
+            dsos: dsos.clone(),
+            symbols: symbols.clone(),
+            pids: pid.clone(),
+            tids: tid.clone(),
+        }
+    }
+
+    pub(super) fn is_everything(&self) -> bool {
+        self.event.is_none() && self.filter() == Filter::default()
+    }
+
+    pub(super) fn load(&self, context: &Context, argument: &Path, detail: Detail) -> Result<Loaded> {
+        let store = context.store()?;
+        let profile = Profile::resolve(&store, argument)?;
+        if profile.is_live() {
+            // Ctrl-C reaches the whole pipeline. The first ends the recorder, and so the stream; the second ends us.
+            let interrupted = Arc::new(AtomicBool::new(false));
+            flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
+            flag::register(SIGINT, interrupted)?;
+        }
+        Loaded::read(
+            &store,
+            &context.places(&SourceArgs::default())?,
+            &profile,
+            self.filter().needing(detail),
+        )
+    }
+
+    /// The chosen events among those that have samples.
+    pub(super) fn events<'a>(&self, loaded: &'a Loaded) -> Result<Vec<&'a Event>> {
+        let all: Vec<&Event> = loaded.recording.events.iter().collect();
+        let Some(name) = &self.event else { return Ok(all) };
+        let exact = all.iter().find(|event| event.name == *name);
+        match exact.or_else(|| all.iter().find(|event| event.plain_name() == name)) {
+            Some(event) => Ok(vec![event]),
+            None if all.is_empty() => bail!("the profile has no samples"),
+            None => bail!("the profile has no samples of {}; it has {}", printable(name), Event::list(&all)),
+        }
+    }
+
+    /// The first chosen event, for a view that can show only one.
+    pub(super) fn one_event<'a>(&self, loaded: &'a Loaded) -> Result<&'a Event> {
+        let events = self.events(loaded)?;
+        let (first, others) = events.split_first().context("the profile has no samples")?;
+        if !others.is_empty() {
+            ui::note(format_args!(
+                "showing {}; --event picks among the others: {}",
+                first.name,
+                Event::list(others)
+            ));
+        }
+        Ok(first)
+    }
+}
+
+/// Says on stderr what a report would say in its footer.
+pub(super) fn warn_of_gaps(recording: &Recording, events: &[&Event]) {
+    recording.warnings.iter().for_each(ui::warn);
+    gaps(recording, events).into_iter().for_each(ui::warn);
+}

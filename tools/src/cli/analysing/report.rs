@@ -1,0 +1,78 @@
+//! `report`.
+
+use std::path::PathBuf;
+
+use super::input::{DEFAULT_PROFILE, Selection};
+use super::percentage;
+use super::screen::Screen;
+use crate::analysis::report::{GraphStyle, Grouping, Report, ReportOptions, SortKey};
+use crate::cli::{Context, Exit};
+use crate::ui;
+
+const EXAMPLE: &str = "\
+Examples:
+  buildidfs report
+  buildidfs report -i old.data --children -g --percent-limit 1
+  buildidfs record -o - -- ./app | buildidfs report -i - --sort srcline";
+
+/// Show where a profile's samples fell
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub(crate) struct Args {
+    /// The profile: a file, a stored profile's name, or - for a stream on standard input
+    #[arg(short, long, value_name = "PROFILE", default_value = DEFAULT_PROFILE)]
+    input: PathBuf,
+    /// What to group by, separated by commas
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',', default_value = "comm,dso,symbol")]
+    sort: Vec<SortKey>,
+    /// Count each sample for its callers too
+    #[arg(long, overrides_with = "no_children")]
+    children: bool,
+    /// Count each sample only where it fell (the default)
+    #[arg(long)]
+    no_children: bool,
+    /// Show call graphs. STYLE is a comma-separated choice of graph|fractal|flat|folded|none,
+    /// a threshold in percent, caller|callee, function|srcline and percent|period|count
+    #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "graph")]
+    call_graph: Option<GraphStyle>,
+    /// Show inlined functions in stacks (the default)
+    #[arg(long, overrides_with = "no_inline")]
+    inline: bool,
+    /// Leave inlined functions out of stacks
+    #[arg(long)]
+    no_inline: bool,
+    /// Show the number of samples
+    #[arg(short = 'n', long)]
+    show_nr_samples: bool,
+    /// Show the number of events
+    #[arg(long)]
+    show_total_period: bool,
+    /// Hide rows below this share
+    #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percentage)]
+    percent_limit: f64,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    screen: Screen,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let options = ReportOptions {
+            grouping: Grouping { keys: self.sort, filter: self.selection.filter(), children: self.children },
+            graph: self.call_graph,
+            inlines: !self.no_inline,
+            show_samples: self.show_nr_samples,
+            show_period: self.show_total_period,
+            percent_limit: self.percent_limit,
+        };
+        let loaded = self.selection.load(context, &self.input, options.detail())?;
+        let report = Report::new(&loaded.recording, &self.selection.events(&loaded)?, &options);
+        if self.screen.json {
+            ui::print_json(&report.to_json())?;
+        } else {
+            self.screen.show(|out, width| report.write_text(out, width))?;
+        }
+        Ok(Exit::Done)
+    }
+}
