@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
@@ -26,6 +27,8 @@ pub(crate) struct Disk {
     owner: Option<u32>,
     /// The group of a store that is shared with one.
     group: Option<u32>,
+    /// The bytes that this process has added since the budget was last looked at.
+    pub(crate) added: AtomicU64,
 }
 
 /// A file in the store's filesystem that has no key yet, and vanishes when dropped.
@@ -49,6 +52,7 @@ impl Disk {
             mode: stat.mode() & 0o2777,
             owner: adopted.then_some(stat.uid()),
             group: (adopted || stat.mode() & 0o020 != 0).then_some(stat.gid()),
+            added: AtomicU64::new(0),
             root,
         };
         let path = disk.root.join(format::NAME);
@@ -184,7 +188,14 @@ impl Disk {
             .in_directory(path, || rustix::fs::linkat(CWD, source, CWD, path, AtFlags::SYMLINK_FOLLOW))?
         {
             Err(Errno::EXIST) => Ok(false),
-            other => other.map(|()| true).doing("create", path),
+            other => {
+                let stat = other
+                    .map_err(io::Error::from)
+                    .and_then(|()| temp.file.metadata())
+                    .doing("create", path)?;
+                self.added.fetch_add(stat.len(), Ordering::Relaxed);
+                Ok(true)
+            }
         }
     }
 
@@ -208,10 +219,16 @@ impl Disk {
         }
     }
 
-    /// Deletes a file, if it is there.
+    /// Deletes a file, if it is there. The last record of a directory takes that with it.
     pub(crate) fn remove(&self, key: &Key) -> Result<()> {
         let path = self.path(key);
-        if_present(fs::remove_file(&path)).map(drop).doing("delete", &path)
+        if_present(fs::remove_file(&path)).doing("delete", &path)?;
+        if !matches!(key, Key::Object(..) | Key::Trash(..))
+            && fs::remove_dir(self.root.join(key.prefix().to_string())).is_err()
+        {
+            self.touch(&key.prefix());
+        }
+        Ok(())
     }
 
     /// Opens a stored file for reading.
@@ -266,9 +283,7 @@ impl Disk {
 
     /// Tells the mounts that watch the store that something changed in this directory.
     pub(crate) fn touch(&self, prefix: &Prefix) {
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let times = Timestamps { last_access: now, last_modification: now };
-        let _ = rustix::fs::utimensat(CWD, self.root.join(prefix.to_string()), &times, AtFlags::empty());
+        let _ = touch(&self.root.join(prefix.to_string()));
     }
 
     /// Makes the content of `files` durable.
@@ -300,6 +315,13 @@ impl Disk {
         }
         Ok(())
     }
+}
+
+/// Dates a file or directory now.
+pub(crate) fn touch(path: &Path) -> io::Result<()> {
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let times = Timestamps { last_access: now, last_modification: now };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::empty())?)
 }
 
 /// Opens a file without waiting for the writer of a FIFO that has taken its place.

@@ -159,6 +159,11 @@ impl Fact {
         matches!(self.role, Role::Executable { ran: true, .. } | Role::Collision { .. })
     }
 
+    /// Whether the object is itself something that runs, or the kernel's symbols, and no mere companion.
+    pub fn is_primary(&self) -> bool {
+        matches!(self.role, Role::Executable { .. } | Role::Vdso { .. } | Role::Kallsyms(_))
+    }
+
     /// Whether the object is a [`FileList`], whose files are objects too.
     pub fn is_list(&self) -> bool {
         matches!(self.role, Role::Sources { .. } | Role::Dwos { .. })

@@ -32,6 +32,7 @@ pub mod remote;
 mod seen;
 mod store;
 mod text;
+pub mod upkeep;
 mod writer;
 
 pub use build::Build;

@@ -94,9 +94,7 @@ impl Manifest {
     pub fn missed(&self) -> impl Iterator<Item = (&RawPath, Option<BuildId>, &str)> {
         let captured = |path: &RawPath, id: Option<BuildId>| {
             self.entries.iter().any(|entry| match (entry, id) {
-                (Entry::File { fact, .. }, Some(id)) => {
-                    fact.id.answers_to(&id) && !matches!(fact.role, crate::Role::Debug { .. })
-                }
+                (Entry::File { fact, .. }, Some(id)) => fact.id.answers_to(&id) && fact.is_primary(),
                 (Entry::File { path: at, evidence, .. }, None) => at == path && evidence.is_some(),
                 _ => false,
             })

@@ -115,14 +115,18 @@ impl Store {
         } else {
             "its content does not have the hash in its name".into()
         };
-        // A new change time makes every cache forget that the object was once good.
-        let _ = file.set_permissions(stat.permissions());
+        distrust(file);
         Err(Error::damaged(printable_path(&path), reason))
     }
 }
 
+/// Gives a damaged object a new change time, which makes every cache forget that it was once good.
+pub(crate) fn distrust(file: &File) {
+    let _ = file.metadata().and_then(|stat| file.set_permissions(stat.permissions()));
+}
+
 /// Hashes the first `size` bytes of a file.
-pub(crate) fn hash_file(file: &File, size: u64) -> io::Result<Hash> {
+fn hash_file(file: &File, size: u64) -> io::Result<Hash> {
     let mut hasher = blake3::Hasher::new();
     let mut buffer = vec![0; size.min(256 << 10) as usize];
     while hasher.count() < size {

@@ -113,7 +113,7 @@ impl Seen {
             let id = fact.id.short();
             let mut slot = [&identity.0[..], &[id.as_bytes().len() as u8], id.as_bytes()].concat();
             slot.resize(37, 0);
-            slot.extend(Record::Fact(fact.clone().into()).encode().0.hash().as_bytes());
+            slot.extend(crate::writer::key_of(fact).hash().as_bytes());
             slot.extend(change_time(&object));
             slot.resize(SLOT - 16, 0);
             slot.extend(checksum(&slot));

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use crate::disk::Disk;
 use crate::object::Verified;
 use crate::{
-    Blob, BuildId, Claim, Error, Fact, FileList, Key, Manifest, ManifestKey, Mark, Prefix, Profile,
-    ProfileName, Record, Result, Topic, Writer, fetch,
+    Blob, BuildId, Claim, Error, Fact, FileList, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
+    Record, Result, Topic, Writer, fetch,
 };
 
 /// The most bytes of a list of sources: over a million files.
@@ -147,27 +147,6 @@ impl Store {
             objects.extend(self.file_list(&fact.object)?.into_values());
         }
         Ok(objects)
-    }
-
-    /// Notes for gc that these were used today. A store that cannot be written is left alone.
-    pub fn note_use(
-        &self,
-        ids: impl IntoIterator<Item = BuildId>,
-        manifests: impl IntoIterator<Item = ManifestKey>,
-    ) {
-        let ids: BTreeSet<BuildId> = ids.into_iter().map(|id| id.short()).collect();
-        for record in crate::writer::use_marks(&ids, &manifests.into_iter().collect()) {
-            let (key, bytes) = record.encode();
-            if !self.disk.path(&key).exists() {
-                let _ = self.put_synced(&key, &bytes);
-            }
-        }
-    }
-
-    fn put_synced(&self, key: &Key, bytes: &[u8]) -> Result<bool> {
-        let temp = self.disk.temp_with(bytes)?;
-        self.disk.sync_files(&[&temp.file])?;
-        self.disk.link(&temp, key)
     }
 }
 

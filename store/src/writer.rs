@@ -40,8 +40,10 @@ pub struct Writer {
 #[derive(Default)]
 struct Batch {
     new: BTreeMap<Blob, Temp>,
-    /// Objects that were there already, held open in case gc takes them before the facts are in place.
-    old: BTreeMap<Blob, Option<File>>,
+    /// Objects that were there already, in case gc takes them before the records are in place.
+    old: BTreeMap<Blob, Held>,
+    /// Facts that were there already, kept for the same reason.
+    old_facts: Vec<Fact>,
     /// Names that another writer may have made and not yet synced.
     unsynced: Vec<Key>,
     facts: Vec<Fact>,
@@ -51,16 +53,23 @@ struct Batch {
     sightings: Vec<Sighting>,
 }
 
+enum Held {
+    Raw(File),
+    Packed(Encoding),
+}
+
 impl Batch {
     fn is_full(&self) -> bool {
         self.new.len() + self.old.len() >= BATCH
             || self.facts.len() >= BATCH
+            || self.old_facts.len() >= 4 * BATCH
             || self.sightings.len() >= 4 * BATCH
     }
 
     fn absorb(&mut self, other: Self) {
         self.new.extend(other.new);
         self.old.extend(other.old);
+        self.old_facts.extend(other.old_facts);
         self.unsynced.extend(other.unsynced);
         self.facts.extend(other.facts);
         for (key, entries) in other.entries {
@@ -83,26 +92,20 @@ impl Batch {
     }
 }
 
-/// The marks that say "used today". They are the same all day, so repeating a command adds none.
+/// The marks that say "used today".
 pub(crate) fn use_marks(ids: &BTreeSet<BuildId>, manifests: &BTreeSet<ManifestKey>) -> Vec<Record> {
-    use_marks_on(now() / DAY, ids, manifests)
-}
-
-pub(crate) fn use_marks_on(
-    day: u64,
-    ids: &BTreeSet<BuildId>,
-    manifests: &BTreeSet<ManifestKey>,
-) -> Vec<Record> {
-    let (mut ids, mut manifests) = (ids.iter().copied().peekable(), manifests.iter().copied().peekable());
-    let mut marks = Vec::new();
-    while ids.peek().is_some() || manifests.peek().is_some() {
-        let claim = Claim::Use {
-            ids: ids.by_ref().take(USES).collect(),
-            manifests: manifests.by_ref().take(USES).collect(),
-        };
-        marks.push(Record::Mark(Mark { time: day * DAY, claim }));
+    // Only its owner can date a file anew, so each member of a team has marks of their own.
+    let time = now() / DAY * DAY + u64::from(rustix::process::geteuid().as_raw());
+    let (mut ids, mut manifests, mut marks) = (ids.iter().copied(), manifests.iter().copied(), Vec::new());
+    while ids.len() + manifests.len() > 0 {
+        let (ids, manifests) = (ids.by_ref().take(USES).collect(), manifests.by_ref().take(USES).collect());
+        marks.push(Record::Mark(Mark { time, claim: Claim::Use { ids, manifests } }));
     }
     marks
+}
+
+pub(crate) fn key_of(fact: &Fact) -> Key {
+    Record::Fact(fact.clone().into()).encode().0
 }
 
 impl Writer {
@@ -159,39 +162,42 @@ impl Writer {
                 return Ok(true);
             }
         }
-        let (raw, pack) = (Key::Object(object.hash, Encoding::Raw), Key::Object(object.hash, Encoding::Pack));
-        let (key, file) = match self.store.open_raw(object) {
-            Ok(Some(file)) => (raw, Some(file)),
-            Ok(None) if self.store.disk.path(&pack).exists() && self.reads_whole(object) => (pack, None),
-            Ok(None) => return Ok(false),
-            Err(Error::Damaged { .. }) => return self.discard_if_damaged(object).map(|()| false),
+        let (encoding, held) = match self.store.open_raw(object) {
+            Ok(Some(file)) => (Encoding::Raw, Held::Raw(file)),
+            Ok(None) | Err(Error::Damaged { .. }) => match self.sound_form(object)? {
+                Some(encoding) => (encoding, Held::Packed(encoding)),
+                None => return Ok(false),
+            },
             Err(error) => return Err(error),
         };
         let mut batch = lock(&self.batch);
-        batch.unsynced.push(key);
-        batch.old.insert(*object, file);
+        batch.unsynced.push(Key::Object(object.hash, encoding));
+        batch.old.insert(*object, held);
         Ok(true)
     }
 
-    /// A caller may give a wrong size, so only the hash decides that a file is damaged.
-    fn discard_if_damaged(&self, object: &Blob) -> Result<()> {
-        for key in [Key::Object(object.hash, Encoding::Raw), Key::Trash(object.hash, Encoding::Raw)] {
-            let sound = |file: File| crate::object::hash_file(&file, file.metadata()?.len());
-            if self.store.disk.open_file(&key)?.is_some_and(|file| sound(file).ok() != Some(object.hash)) {
-                self.store.disk.remove(&key)?;
+    /// Checks each form of an object, deletes the damaged ones, and gives a sound one that is packed.
+    fn sound_form(&self, object: &Blob) -> Result<Option<Encoding>> {
+        let disk = &self.store.disk;
+        let mut sound = None;
+        for key in
+            [disk.list(&Prefix::TrashedForms(object.hash))?, disk.list(&Prefix::Forms(object.hash))?].concat()
+        {
+            match (crate::remote::check_object(&*self.store.files(), &key), key) {
+                (Ok(found), Key::Object(_, encoding)) if found == *object && encoding != Encoding::Raw => {
+                    sound = Some(encoding);
+                }
+                (Err(Error::Damaged { .. }), _) => disk.remove(&key)?,
+                _ => {}
             }
         }
-        Ok(())
-    }
-
-    fn reads_whole(&self, object: &Blob) -> bool {
-        self.store.open_blob(object).and_then(|reader| reader.copy_to(&mut std::io::sink())).is_ok()
+        Ok(sound)
     }
 
     /// Relies on an object that an earlier commit made durable, and that has not changed since.
     pub(crate) fn rely_on(&self, object: &Blob, file: File) -> Result<()> {
         self.make_room()?;
-        lock(&self.batch).old.insert(*object, Some(file));
+        lock(&self.batch).old.insert(*object, Held::Raw(file));
         Ok(())
     }
 
@@ -241,8 +247,10 @@ impl Writer {
             batch.used.insert(id);
         }
         match filed {
-            Some(filed) if !settled => batch.unsynced.push(Record::Fact(filed.clone().into()).encode().0),
-            Some(_) => {}
+            Some(filed) => {
+                batch.unsynced.extend((!settled).then(|| key_of(filed)));
+                batch.old_facts.push(filed.clone());
+            }
             None => batch.facts.push(fact.clone()),
         }
         Ok((filed.cloned().unwrap_or(fact), filed.is_none() || revived))
@@ -280,18 +288,16 @@ impl Writer {
     /// Makes everything added so far visible and durable. After a failure it may be called again.
     pub fn commit(&self) -> Result<()> {
         let _turn = lock(&self.committing);
-        self.publish_batch()?;
-        let used = std::mem::take(&mut lock(&self.batch).used);
-        self.store.note_use(used, []);
-        Ok(())
+        self.publish_batch()
     }
 
     fn publish_batch(&self) -> Result<()> {
-        let batch = {
-            let mut current = lock(&self.batch);
-            let used = std::mem::take(&mut current.used);
-            std::mem::replace(&mut *current, Batch { used, ..Batch::default() })
-        };
+        let mut batch = std::mem::take(&mut *lock(&self.batch));
+        // gc looks for uses again after it has evicted an id, so either it or this check sees the other.
+        self.store.note_use(batch.used.iter().copied(), []);
+        let mut gone = std::mem::take(&mut batch.old_facts);
+        gone.retain(|fact| !batch.facts.contains(fact) && !self.store.disk.path(&key_of(fact)).exists());
+        batch.facts.extend(gone);
         if let Err(error) = self.publish(&batch) {
             lock(&self.batch).absorb(batch);
             return Err(error);
@@ -352,16 +358,17 @@ impl Writer {
             .chain(removals)
             .for_each(|id| disk.touch(&Prefix::FactsOf(id)));
 
-        let new = batch.new.iter().map(|(object, temp)| (object, Some(&temp.file)));
-        let old = batch.old.iter().map(|(object, file)| (object, file.as_ref()));
-        new.chain(old).try_for_each(|(object, file)| self.hold(object, file))
+        batch.new.iter().try_for_each(|(object, temp)| self.hold(object, Encoding::Raw, Some(&temp.file)))?;
+        batch.old.iter().try_for_each(|(object, held)| match held {
+            Held::Raw(file) => self.hold(object, Encoding::Raw, Some(file)),
+            Held::Packed(encoding) => self.hold(object, *encoding, None),
+        })
     }
 
     /// Checks, now that the records are in place, that gc has not taken an object that they
     /// need; and brings it back from the trash, or from `file`, if it has.
-    fn hold(&self, object: &Blob, file: Option<&File>) -> Result<()> {
+    fn hold(&self, object: &Blob, encoding: Encoding, file: Option<&File>) -> Result<()> {
         let disk = &self.store.disk;
-        let encoding = if file.is_some() { Encoding::Raw } else { Encoding::Pack };
         let key = Key::Object(object.hash, encoding);
         if disk.path(&key).exists() {
             return Ok(());

@@ -1,0 +1,110 @@
+//! Reading all of a store's records, and listing its objects.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::remote::object::{Accept, forms};
+use crate::remote::{Listed, Remote, in_parallel};
+use crate::store::{check_list_size, parse_list};
+use crate::{Blob, Claim, Error, Fact, Hash, Key, Mark, Prefix, Record, Result};
+
+/// What a store held while it was looked at.
+///
+/// It is read against the order of writing, so whatever a record needs was there before the listing.
+pub(super) struct Survey {
+    pub(super) records: Vec<(Listed, Record)>,
+    /// The records that cannot be read, and why.
+    pub(super) damaged: Vec<(Key, Error)>,
+    /// The forms of each object, in the trash or not.
+    pub(super) forms: HashMap<Hash, Vec<Listed>>,
+    /// The files of each list that is there.
+    pub(super) lists: HashMap<Blob, Result<Vec<Blob>>>,
+}
+
+/// The facts in a record.
+pub(super) fn facts_in(record: &Record) -> Vec<&Fact> {
+    match record {
+        Record::Fact(fact) => vec![fact],
+        Record::Fragment(_, fragment) => fragment.facts().collect(),
+        Record::Mark(_) => Vec::new(),
+    }
+}
+
+impl Survey {
+    pub(super) fn of(store: &dyn Remote) -> Result<Self> {
+        store.check_format(false)?;
+        let (mut records, mut damaged) = (Vec::new(), Vec::new());
+        for prefix in [Prefix::Marks, Prefix::Manifests, Prefix::Facts] {
+            let read = |file: &Listed| {
+                let part = store.read(&file.key, 0..Record::MAX_SIZE + 1)?;
+                Ok(part.map(|part| (*file, Record::decode(&file.key, &part.bytes))))
+            };
+            for (file, record) in in_parallel(&store.list(&prefix)?, read)?.into_iter().flatten() {
+                match record {
+                    Ok(record) => records.push((file, record)),
+                    Err(error) => damaged.push((file.key, error)),
+                }
+            }
+        }
+        let mut forms = HashMap::<_, Vec<_>>::new();
+        for file in [store.list(&Prefix::Objects)?, store.list(&Prefix::Trash)?].concat() {
+            forms.entry(file.key.hash()).or_default().push(file);
+        }
+        let facts = records.iter().flat_map(|(_, record)| facts_in(record));
+        let mut lists: Vec<Blob> = facts.filter(|fact| fact.is_list()).map(|fact| fact.object).collect();
+        lists.sort();
+        lists.dedup();
+        let read = |list: &Blob| match read_list(store, list) {
+            Err(Error::Missing(_)) => Ok(None),
+            files @ (Ok(_) | Err(Error::Damaged { .. })) => Ok(Some((*list, files))),
+            Err(error) => Err(error),
+        };
+        let lists = in_parallel(&lists, read)?.into_iter().flatten().collect();
+        Ok(Self { records, damaged, forms, lists })
+    }
+
+    /// Every object that a fact or fragment needs, or that a name stands for.
+    pub(super) fn needs(&self, record: &Record) -> Vec<Blob> {
+        let mut objects = match record {
+            Record::Fact(fact) => fact.objects(),
+            Record::Fragment(_, fragment) => fragment.objects().into_iter().collect(),
+            Record::Mark(Mark { claim: Claim::Name { profile: Some(profile), .. }, .. }) => {
+                vec![profile.object]
+            }
+            Record::Mark(_) => Vec::new(),
+        };
+        let lists = facts_in(record).into_iter().filter(|fact| fact.is_list());
+        objects.extend(lists.filter_map(|fact| self.lists.get(&fact.object)?.as_ref().ok()).flatten());
+        objects
+    }
+
+    /// The mark that wins for each subject, with its file. Uses add up instead, and are left out.
+    pub(super) fn newest_marks(&self) -> BTreeMap<Prefix, (&Mark, &Listed)> {
+        let mut newest = BTreeMap::new();
+        for (file, record) in &self.records {
+            if let Record::Mark(mark) = record
+                && !matches!(mark.claim, Claim::Use { .. })
+                && newest.get(&file.key.prefix()).is_none_or(|&(other, _)| mark > other)
+            {
+                newest.insert(file.key.prefix(), (mark, file));
+            }
+        }
+        newest
+    }
+}
+
+fn read_list(store: &dyn Remote, list: &Blob) -> Result<Vec<Blob>> {
+    check_list_size(list)?;
+    let bytes =
+        crate::remote::object::first_sound(&list.hash, forms(store, &list.hash, Accept::Any)?, |form| {
+            let mut bytes = Vec::new();
+            crate::remote::object::Form::on(store, form.key).unpack(
+                &|base| Err(Error::damaged(form.key, base.hash)),
+                &mut |part| {
+                    bytes.extend(part);
+                    Ok(())
+                },
+            )?;
+            Ok(bytes)
+        })?;
+    Ok(parse_list(list, &bytes)?.into_values().collect())
+}
