@@ -1,10 +1,14 @@
 //! What every command shares: the configuration, and the store that it names.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use buildidfs_store::remote::{Address, Remote};
 use buildidfs_store::{SourceRoots, Store};
 
+use super::Usage;
 use crate::config::{self, Config};
 
 #[derive(clap::Args)]
@@ -57,7 +61,32 @@ impl Context {
 
     /// The store, with the remotes of `--remote`, the configuration and `DEBUGINFOD_URLS`.
     pub(crate) fn store(&self) -> Result<Store> {
-        self.local_store()
+        Ok(self.local_store()?.with_remotes(&self.remotes()?, self.config.budget().max_size)?)
+    }
+
+    /// The remotes to look in, in order.
+    pub(crate) fn remotes(&self) -> Result<Vec<Address>> {
+        let named = self.args.remote.iter().map(|text| address(text)).collect::<Result<Vec<_>>>()?;
+        Ok([named, self.config.remotes.clone(), Address::from_debuginfod_urls()].concat())
+    }
+
+    /// The arguments that give another `buildidfs` the same store and remotes, from any directory.
+    pub(crate) fn arguments(&self) -> Result<Vec<OsString>> {
+        let mut arguments = vec!["--store".into(), std::path::absolute(self.store_path()?)?.into()];
+        for remote in &self.args.remote {
+            let remote =
+                if remote.contains("://") { remote.into() } else { std::path::absolute(remote)?.into() };
+            arguments.extend(["--remote".into(), remote]);
+        }
+        Ok(arguments)
+    }
+
+    /// The remote that `gc` or `verify` was given, or else the local store.
+    pub(super) fn subject(&self, remote: Option<&str>) -> Result<Subject> {
+        Ok(match remote {
+            Some(text) => Subject::Remote(address(text)?.connect()?),
+            None => Subject::Local(self.local_store()?),
+        })
     }
 
     /// Where sources may be taken from.
@@ -75,5 +104,32 @@ impl Context {
     }
 
     /// Keeps the store within the configuration's budget. Commands call it after adding to the store.
-    pub(crate) fn keep_budget(&self, _store: &Store) {}
+    pub(crate) fn keep_budget(&self, store: &Store) {
+        let budget = self.config.budget();
+        if (budget.max_size.is_some() || budget.max_age.is_some())
+            && let Err(error) = store.keep_within(&budget)
+        {
+            crate::ui::warn(format_args!("cannot keep the store within its budget: {error}"));
+        }
+    }
+}
+
+/// Parsed here and not by clap, whose errors would repeat an address with its password.
+fn address(text: &str) -> Result<Address> {
+    text.parse().map_err(|error| Usage(format!("not a remote's address: {error}")).into())
+}
+
+/// The store that is being looked after.
+pub(super) enum Subject {
+    Local(Store),
+    Remote(Arc<dyn Remote>),
+}
+
+impl Subject {
+    pub(super) fn files(&self) -> Arc<dyn Remote> {
+        match self {
+            Self::Local(store) => store.files(),
+            Self::Remote(remote) => Arc::clone(remote),
+        }
+    }
 }

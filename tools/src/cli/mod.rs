@@ -5,17 +5,17 @@ mod archiving;
 mod context;
 mod mounting;
 mod recording;
-mod storing;
+pub(crate) mod storing;
 mod team;
 
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 
+use buildidfs_store::Error;
 use clap::{CommandFactory, Parser};
 
 pub(crate) use context::Context;
-#[allow(unused_imports)]
 pub(crate) use context::SourceArgs;
 
 /// Keeps the exact binaries that a profile or core ran, and shows them to stock perf, objdump and gdb
@@ -96,6 +96,12 @@ pub fn main() -> ExitCode {
         Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
             crate::ui::error(&error);
+            if error
+                .chain()
+                .any(|cause| matches!(cause.downcast_ref(), Some(Error::Damaged { .. } | Error::Missing(_))))
+            {
+                crate::ui::note("`buildidfs verify` finds all damage, and says how to mend it");
+            }
             if error.is::<Usage>() { 2 } else { 1 }
         }
     })

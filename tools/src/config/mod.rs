@@ -6,6 +6,8 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
+use buildidfs_store::remote::Address;
+use buildidfs_store::upkeep::Budget;
 use buildidfs_store::{printable, printable_path};
 pub(crate) use units::{Age, Size};
 
@@ -16,7 +18,7 @@ const MAX_SIZE: u64 = 1 << 20;
 #[derive(Debug, PartialEq)]
 pub(crate) struct Config {
     pub(crate) store: Option<PathBuf>,
-    pub(crate) remotes: Vec<String>,
+    pub(crate) remotes: Vec<Address>,
     pub(crate) debug_dirs: Vec<PathBuf>,
     pub(crate) sources: bool,
     pub(crate) source_roots: Vec<PathBuf>,
@@ -30,7 +32,7 @@ pub(crate) struct Config {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct File {
     store: Option<PathBuf>,
-    remotes: Option<Vec<String>>,
+    remotes: Option<Vec<Address>>,
     debug_dirs: Option<Vec<PathBuf>>,
     sources: Option<bool>,
     source_roots: Option<Vec<PathBuf>>,
@@ -86,6 +88,16 @@ impl Config {
             }
         }
         Ok(config)
+    }
+
+    /// What the local store may keep.
+    pub(crate) fn budget(&self) -> Budget {
+        Budget {
+            max_size: self.max_size.map(|size| size.0),
+            max_age: self.max_age.map(|age| age.0),
+            grace: self.grace.map_or(Budget::default().grace, |age| age.0),
+            dry_run: false,
+        }
     }
 
     fn apply(&mut self, bytes: &[u8], path: &Path) -> Result<()> {

@@ -1,1 +1,177 @@
-//! The ingest commands' work.
+//! Taking in what `add` and `watch` are given: ELF files, trees, packages, profiles and cores.
+
+pub(crate) mod core;
+mod package;
+mod tally;
+mod tree;
+pub(crate) mod watch;
+
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Context, Result, anyhow, bail};
+use buildidfs_store::{
+    BuildId, Capture, Captured, Companions, ElfError, Error, Origin, RawPath, Refusal, Store, Writer,
+    open_regular, printable_path,
+};
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+pub(crate) use tally::{Added, Tally};
+
+use crate::profile::{self, Places, Profile};
+use crate::{archive, ui};
+
+/// The most bytes of a kallsyms; a kernel has some 10 MB of symbols.
+const MAX_KALLSYMS: u64 = 256 << 20;
+
+/// One command's additions. Many threads may use it at once.
+pub(crate) struct Ingest<'a> {
+    store: &'a Store,
+    places: &'a Places,
+    writer: Writer,
+    progress: ProgressBar,
+    tally: Mutex<Tally>,
+}
+
+/// Whether an error is the store's, so that going on to the next file is of no use.
+fn is_fatal(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Error>().is_some_and(|error| !matches!(error, Error::Refused { .. }))
+}
+
+impl<'a> Ingest<'a> {
+    pub(crate) fn new(store: &'a Store, places: &'a Places, progress: ProgressBar) -> Self {
+        Self { store, places, writer: store.writer(), progress, tally: Mutex::default() }
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes in what the user named. Whatever is of no use is said and counted; only a failure
+    /// of the store itself is an error.
+    pub(crate) fn all(&self, paths: &[PathBuf]) -> Result<()> {
+        // More threads than cores, so that some copy while others wait for the disk.
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(14) + 2;
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+        pool.install(|| paths.par_iter().with_max_len(1).try_for_each(|path| self.named(path)))
+    }
+
+    fn named(&self, path: &Path) -> Result<()> {
+        match self.whatever(path) {
+            Err(error) if !is_fatal(&error) => {
+                ui::error(&error);
+                self.tally().failed += 1;
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    fn whatever(&self, path: &Path) -> Result<()> {
+        let name = || printable_path(path);
+        let (file, stat) = match open_regular(path) {
+            Err(_) if profile::is_profile(path) => return self.profile(path),
+            Err(_) if path.is_dir() => return self.tree(path),
+            opened => opened.with_context(name)?,
+        };
+        // What is known without reading the file needs no look at its start.
+        match self.elf(&file, &stat, path) {
+            Err(Error::Refused { reason: Refusal::Elf(ElfError::Core), .. }) => return self.core(path),
+            Err(Error::Refused { reason: Refusal::Elf(ElfError::NotElf), .. }) => {}
+            other => return Ok(other?),
+        }
+        if profile::is_profile(path) {
+            return self.profile(path);
+        }
+        if stat.len() == 0 {
+            bail!("{}: the file is empty", name());
+        }
+        self.package(file, &stat, path)
+            .map_err(|error| if error.is::<Error>() { error } else { error.context(name()) })
+    }
+
+    fn elf(&self, file: &File, stat: &Metadata, path: &Path) -> Result<(), Error> {
+        // Debug files lie beside the file itself, and not beside a link to it.
+        let real = if path.is_symlink() { path.canonicalize() } else { std::path::absolute(path) };
+        let how = Capture {
+            path: real.as_deref().unwrap_or(path).into(),
+            stat: Some(stat),
+            companions: Companions::Host(&self.places.debug_dirs),
+            ..Capture::default()
+        };
+        let captured = self.writer.capture(file, &how).map_err(|error| match error {
+            Error::Refused { reason, .. } => Error::Refused { path: path.into(), reason },
+            other => other,
+        })?;
+        self.count(&captured, path.into())
+    }
+
+    /// Keeps a captured file's sources, and counts it.
+    fn count(&self, captured: &Captured, path: RawPath) -> Result<(), Error> {
+        let sources = self.writer.sources(captured, &self.places.sources)?;
+        for changed in &sources.changed {
+            ui::warn(format_args!("{changed} has changed since {path} was built, and is left out"));
+        }
+        self.progress.inc(captured.fact.object.size);
+        self.progress.set_message(path.to_string());
+        let mut tally = self.tally();
+        tally.debug_files += captured.companions.len();
+        tally.sources += sources.kept;
+        tally.added.push(Added::of(&captured.fact, path, Some(captured.new)));
+        Ok(())
+    }
+
+    fn profile(&self, path: &Path) -> Result<()> {
+        let taken = profile::take_in(self.store, &Profile::at(path)?, self.places, |_| {})?;
+        self.tally().add_manifest(
+            taken.key,
+            &taken.manifest,
+            taken.missing.into_iter().map(|miss| (miss.path, miss.id, miss.reason)),
+        );
+        Ok(())
+    }
+
+    fn core(&self, path: &Path) -> Result<()> {
+        let taken = core::take_in(self.store, path, self.places)?;
+        let missed = taken.manifest.missed().map(|(path, id, reason)| (path.clone(), id, reason.to_owned()));
+        self.tally().add_manifest(taken.key, &taken.manifest, missed);
+        Ok(())
+    }
+
+    /// Takes in the kallsyms of the kernel `id`, which may be another machine's or a guest's.
+    pub(crate) fn kallsyms(&self, id: BuildId, path: &Path, modules: Option<&Path>) -> Result<()> {
+        let read = |path: &Path| {
+            let mut text = Vec::new();
+            archive::decompress(File::open(path)?)?.take(MAX_KALLSYMS + 1).read_to_end(&mut text)?;
+            (text.len() as u64 <= MAX_KALLSYMS)
+                .then_some(text)
+                .ok_or(anyhow!("larger than the 256 MiB allowed"))
+        };
+        let named = |path: &Path| read(path).with_context(|| printable_path(path));
+        let modules = modules.map(named).transpose()?.unwrap_or_default();
+        let fact = self.writer.kallsyms(id, &named(path)?, &modules, Origin::own(path.into()))?;
+        self.tally().added.push(Added::of(&fact, path.into(), None));
+        Ok(())
+    }
+
+    /// Makes it all durable, and gives what may now be reported as stored.
+    pub(crate) fn finish(self) -> Result<Tally> {
+        self.progress.set_message("syncing");
+        self.writer.commit()?;
+        self.progress.finish_and_clear();
+        let mut tally = self.tally.into_inner().unwrap_or_else(PoisonError::into_inner);
+        tally.added.sort();
+        tally.added.dedup();
+        Ok(tally)
+    }
+}
+
+/// The first bytes of a file; zeros where it has none.
+fn start_of<const N: usize>(file: &File) -> [u8; N] {
+    let mut start = [0; N];
+    let _ = file.read_at(&mut start, 0);
+    start
+}

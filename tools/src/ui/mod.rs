@@ -59,6 +59,11 @@ pub(crate) fn count_progress(doing: &str, total: Option<u64>) -> ProgressBar {
     progress(doing, total, if total.is_some() { "{bar:24} {human_pos}/{human_len}" } else { "{human_pos}" })
 }
 
+/// A sign of life for work that cannot be counted.
+pub(crate) fn spinner(doing: &str) -> ProgressBar {
+    progress(doing, None, "{elapsed}")
+}
+
 fn progress(doing: &str, total: Option<u64>, amount: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{{spinner}} {{prefix}} {amount} {{wide_msg}}"));
     let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);

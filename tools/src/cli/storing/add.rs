@@ -1,0 +1,76 @@
+//! `buildidfs add`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use buildidfs_store::BuildId;
+
+use crate::cli::{Context, Exit, SourceArgs};
+use crate::ingest::Ingest;
+use crate::ui;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each stored file's build-id and path are printed once it is safe on disk. In a tree or package, files that
+are no ELF files with a build-id are passed over and counted.
+
+Examples:
+  buildidfs add target/release /usr/lib/debug
+  buildidfs add app_1.2_amd64.deb app-dbgsym_1.2_amd64.ddeb
+  buildidfs add perf.data core.1234
+  buildidfs add ~/.debug
+  buildidfs add --kallsyms guest.kallsyms --build-id 4f2a9c0e51b7d3a68e90c1f2b3a4d5e6f7081920")]
+pub(crate) struct Args {
+    /// An ELF file, compressed or not; a directory; a .deb, .ddeb, .rpm or tar file; a perf cache; a profile; a core
+    #[arg(value_name = "PATH", required_unless_present = "kallsyms")]
+    paths: Vec<PathBuf>,
+    /// Store a copy of another machine's or a guest's /proc/kallsyms
+    #[arg(long, value_name = "FILE", requires = "build_id")]
+    kallsyms: Option<PathBuf>,
+    /// The build-id of that kernel, which `buildidfs buildid-list -k` prints there
+    #[arg(long, value_name = "ID", requires = "kallsyms")]
+    build_id: Option<BuildId>,
+    /// A copy of /proc/modules from the same boot, without which perf cannot use the modules' symbols
+    #[arg(long, value_name = "FILE", requires = "kallsyms")]
+    modules: Option<PathBuf>,
+    #[command(flatten)]
+    sources: SourceArgs,
+    /// Print only errors and warnings
+    #[arg(short, long, conflicts_with = "json")]
+    quiet: bool,
+    /// Print the outcome as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let (store, places) = (context.store()?, context.places(&self.sources)?);
+        let progress =
+            if self.quiet { indicatif::ProgressBar::hidden() } else { ui::byte_progress("adding", None) };
+        let ingest = Ingest::new(&store, &places, progress);
+        if let Some((path, id)) = self.kallsyms.as_ref().zip(self.build_id) {
+            ingest.kallsyms(id, path, self.modules.as_deref())?;
+        }
+        ingest.all(&self.paths)?;
+        let tally = ingest.finish()?;
+        context.keep_budget(&store);
+
+        if self.json {
+            ui::print_json(&tally)?;
+        } else if !self.quiet {
+            let mut out = ui::stdout();
+            tally.added.iter().try_for_each(|file| writeln!(out, "{} {}", file.id, file.path))?;
+            out.flush()?;
+        }
+        if !self.quiet && (self.paths.len() != 1 || tally.failed == 0) {
+            ui::note(tally.summary());
+        }
+        Ok(match (tally.failed, tally.missing.len()) {
+            (0, 0) => Exit::Done,
+            (0, _) => Exit::Missing,
+            _ => Exit::Failed,
+        })
+    }
+}

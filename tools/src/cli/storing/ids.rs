@@ -1,0 +1,78 @@
+//! Build-ids as people type them: whole or a unique prefix, in either case.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use buildidfs_store::{BuildId, Store, printable};
+
+use crate::cli::Usage;
+
+fn is_hex(text: &str) -> bool {
+    (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The short forms of the local ids that may start with `prefix`, in order.
+pub(super) fn candidates(store: &Store, prefix: &str) -> Result<Vec<BuildId>> {
+    if !prefix.is_empty() && !is_hex(prefix) {
+        return Err(Usage(format!(
+            "`{}` is no build-id: an id is hexadecimal digits, as `buildidfs ls` lists them",
+            printable(prefix)
+        ))
+        .into());
+    }
+    let prefix = format!("{:.40}", prefix.to_ascii_lowercase());
+    let mut ids = Vec::new();
+    for shard in
+        (0..=u8::MAX).filter(|shard| format!("{shard:02x}").starts_with(&prefix[..prefix.len().min(2)]))
+    {
+        ids.extend(store.ids_in(shard)?.into_iter().filter(|id| id.to_string().starts_with(&prefix)));
+    }
+    Ok(ids)
+}
+
+/// The one stored id that `text` stands for, if there is any. A whole id may be on a remote.
+pub(crate) fn find(store: &Store, text: &str) -> Result<Option<BuildId>> {
+    if !is_hex(text) {
+        return Ok(None);
+    }
+    let (prefix, whole) = (text.to_ascii_lowercase(), text.parse::<BuildId>().ok());
+    let mut ids = BTreeSet::new();
+    for short in candidates(store, text)? {
+        if Some(short) == whole {
+            ids.clear();
+            break;
+        }
+        ids.extend(
+            store
+                .local()
+                .facts(&short)?
+                .iter()
+                .map(|fact| fact.id)
+                .filter(|id| id.to_string().starts_with(&prefix)),
+        );
+        if ids.len() > 8 {
+            break;
+        }
+    }
+    match (ids.len(), whole) {
+        (0, Some(whole)) => Ok((!store.facts(&whole)?.is_empty()).then_some(whole)),
+        (0 | 1, _) => Ok(ids.pop_first()),
+        _ => bail!(
+            "`{text}` is ambiguous; it starts these ids, and perhaps more:{}",
+            ids.iter().map(|id| format!("\n  {id}")).collect::<String>()
+        ),
+    }
+}
+
+/// As [`find`], where nothing but an id will do.
+pub(crate) fn resolve(store: &Store, text: &str) -> Result<BuildId> {
+    match find(store, text)? {
+        Some(id) => Ok(id),
+        None => {
+            candidates(store, if text.is_empty() { " " } else { text })?;
+            bail!(
+                "no stored build-id starts with {text}; `buildidfs ls` lists them, and `buildidfs add` stores a file"
+            )
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! `buildidfs rm`.
+
+use anyhow::{Result, bail};
+use buildidfs_store::{BuildId, Claim, ProfileName, Store, printable};
+
+use crate::cli::{Context, Exit};
+use crate::ui;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+What is removed disappears at once, and its space returns with `gc`. Adding a file again brings its id back.
+
+Examples:
+  buildidfs rm 4f2a9c
+  buildidfs rm baseline")]
+pub(crate) struct Args {
+    /// The name of a profile, or a build-id or a unique prefix of one
+    #[arg(value_name = "WHAT", required = true)]
+    what: Vec<String>,
+    /// Remove an id even if a named profile ran it; that profile's own view keeps the file
+    #[arg(short, long)]
+    force: bool,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let store = context.local_store()?;
+        // Nothing is removed unless everything that was named can be.
+        let (mut names, mut ids) = (Vec::new(), Vec::new());
+        for what in &self.what {
+            match what
+                .parse::<ProfileName>()
+                .ok()
+                .map(|name| store.profile(&name).map(|found| found.and(Some(name))))
+                .transpose()?
+                .flatten()
+            {
+                Some(name) => names.push(name),
+                None => match find(&store, what)? {
+                    Some(id) => ids.push(id),
+                    None => bail!("`{}` is neither a stored profile nor a stored build-id", printable(what)),
+                },
+            }
+        }
+        if !self.force && !ids.is_empty() {
+            refuse_if_needed(&store, &ids, &names)?;
+        }
+        let writer = store.writer();
+        names.iter().try_for_each(|name| writer.mark(Claim::Name { name: name.clone(), profile: None }))?;
+        writer.commit()?;
+        ids.iter().try_for_each(|id| store.remove(id))?;
+        names.iter().for_each(|name| ui::note(format_args!("removed the profile {name}")));
+        ids.iter().for_each(|id| ui::note(format_args!("removed {id}")));
+        Ok(Exit::Done)
+    }
+}
+
+/// An id whose facts are damaged can be removed too, if it is given in full.
+fn find(store: &Store, what: &str) -> Result<Option<BuildId>> {
+    super::ids::find(store, what).or_else(|error| match (error.downcast_ref(), what.parse()) {
+        (Some(buildidfs_store::Error::Damaged { .. }), Ok(id)) => Ok(Some(id)),
+        _ => Err(error),
+    })
+}
+
+fn refuse_if_needed(store: &Store, ids: &[BuildId], leaving: &[ProfileName]) -> Result<()> {
+    for (name, (profile, _)) in store.profiles()?.into_iter().filter(|(name, _)| !leaving.contains(name)) {
+        let needed = store.manifest(&profile.manifest)?.unwrap_or_default().ids();
+        if let Some(id) = ids.iter().find(|id| needed.iter().any(|needed| needed.short() == id.short())) {
+            bail!("the profile `{name}` ran {id}; remove the profile too, or use --force");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,180 @@
+//! `buildidfs show`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use buildidfs_store::{BuildId, ElfInfo, Fact, Hash, RawPath, Role, Target};
+use serde::Serialize;
+
+use crate::cli::{Context, Exit};
+use crate::config::Size;
+use crate::ui;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Lists every file that is known under the id, and marks with * those that the mount serves.
+
+Example:
+  buildidfs show 4f2a9c")]
+pub(crate) struct Args {
+    /// A build-id, or a unique prefix of one
+    id: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    id: BuildId,
+    holds: Vec<&'static str>,
+    conflict: bool,
+    files: Vec<File>,
+    sources: Vec<RawPath>,
+}
+
+#[derive(Serialize)]
+struct File {
+    kind: &'static str,
+    served: bool,
+    hash: Hash,
+    size: u64,
+    path: RawPath,
+    uid: u32,
+    trusted: bool,
+    ran: bool,
+    /// The id inside the file, which is another than the one shown if that is derived.
+    own_id: Option<BuildId>,
+    notes: Vec<String>,
+}
+
+fn machine(target: Target) -> String {
+    let name = match target.machine {
+        3 | 62 => "x86",
+        8 => "MIPS",
+        20 | 21 => "PowerPC",
+        22 => "s390",
+        40 | 183 => "Arm",
+        243 => "RISC-V",
+        258 => "LoongArch",
+        other => return format!("{}-bit machine {other}", target.bits),
+    };
+    format!("{}-bit {}{name}", target.bits, if target.big_endian { "big-endian " } else { "" })
+}
+
+fn describe(elf: &ElfInfo) -> impl Iterator<Item = String> {
+    [
+        Some(machine(elf.target)),
+        Some(if elf.symtab { "symbols" } else { "no symbol table" }.into()),
+        elf.dwarf.then(|| "DWARF".into()),
+        elf.mini_debug.then(|| "MiniDebugInfo".into()),
+        elf.debuglink.as_ref().map(|link| format!("debuglink {}", link.name)),
+        elf.altlink.as_ref().map(|link| format!("dwz file {}", link.id)),
+    ]
+    .into_iter()
+    .flatten()
+}
+
+impl File {
+    fn of(fact: Fact, served: bool) -> Self {
+        let mut notes: Vec<String> = fact.elf().into_iter().flat_map(describe).collect();
+        let own_id = fact.elf().and_then(|elf| elf.id);
+        match &fact.role {
+            Role::Collision { derived, .. } => {
+                notes.push(format!("other code or another layout, filed under {derived}"))
+            }
+            Role::Kallsyms(boot) => notes.push(format!("boot {}", boot.name())),
+            Role::Executable { .. } if own_id != Some(fact.id) => {
+                notes.push(format!(
+                    "derived id; its own is {}",
+                    own_id.map_or("missing".into(), |id| id.to_string())
+                ));
+            }
+            _ => {}
+        }
+        notes.extend(fact.ran().then(|| "seen running".into()));
+        notes.extend((!fact.origin.trusted).then(|| format!("owned by user {}", fact.origin.uid)));
+        let (kind, ran, Fact { object, origin, .. }) = (fact.role.name(), fact.ran(), fact);
+        Self {
+            kind,
+            served,
+            hash: object.hash,
+            size: object.size,
+            path: origin.path,
+            uid: origin.uid,
+            trusted: origin.trusted,
+            ran,
+            own_id,
+            notes,
+        }
+    }
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let store = context.store()?;
+        let id = super::ids::resolve(&store, &self.id)?;
+        let build = store.build(&id)?;
+        let sound = build.as_ref().filter(|build| build.conflict.is_empty());
+        let mut facts = store.facts(&id)?;
+        // A file that was added and later seen running has two facts, and is one file.
+        facts.sort_by_key(|fact| (fact.role.name(), fact.object, !fact.ran()));
+        facts.dedup_by_key(|fact| (fact.role.name(), fact.object));
+        facts.sort_by_key(|fact| !fact.is_primary());
+        let is_served = |fact: &Fact| {
+            sound.is_some_and(|build| match fact.role {
+                Role::Executable { .. } => [build.executable, build.debug]
+                    .iter()
+                    .flatten()
+                    .any(|file| file.object() == Some(fact.object)),
+                _ => build
+                    .facts
+                    .iter()
+                    .any(|served| (&served.role, served.object) == (&fact.role, fact.object)),
+            })
+        };
+        let sources = sound.and_then(|build| build.sources).map(|list| store.file_list(&list)).transpose()?;
+        let shown = Shown {
+            id: build.as_ref().map_or(id, |build| build.id),
+            holds: build.as_ref().map(super::ls::holds).unwrap_or_default(),
+            conflict: build.as_ref().is_some_and(|build| !build.conflict.is_empty()),
+            files: facts.into_iter().map(|fact| File::of(fact.clone(), is_served(&fact))).collect(),
+            sources: sources.unwrap_or_default().into_keys().collect(),
+        };
+        if self.json { ui::print_json(&shown) } else { shown.print() }?;
+        Ok(Exit::Done)
+    }
+}
+
+impl Shown {
+    fn print(&self) -> std::io::Result<()> {
+        let mut out = ui::stdout();
+        writeln!(out, "build-id {}", self.id)?;
+        if self.conflict {
+            writeln!(
+                out,
+                "conflict: these files are not one program, so the mount serves a stub that says so."
+            )?;
+            writeln!(
+                out,
+                "A profile's own view (`run`, or .profiles/NAME) is still exact. To settle it, `rm` the id and `add` one file."
+            )?;
+        }
+        for file in &self.files {
+            let mark = if file.served { '*' } else { ' ' };
+            writeln!(
+                out,
+                "{mark} {:10} {:>10}  {:.16}  {}",
+                file.kind,
+                Size(file.size),
+                file.hash,
+                file.path
+            )?;
+            if !file.notes.is_empty() {
+                writeln!(out, "{:25}{}", "", file.notes.join(", "))?;
+            }
+        }
+        self.sources.iter().try_for_each(|path| writeln!(out, "  source     {path}"))?;
+        out.flush()
+    }
+}
