@@ -1,5 +1,105 @@
-//! Benchmarks: record.
+//! Benchmarks: `record` beside `perf record` at the same settings.
 
-use crate::harness::Bench;
+use std::path::PathBuf;
+use std::process::Command;
 
-pub(crate) fn run(_bench: &Bench) {}
+use crate::harness::{Bench, Target, Unit, time_and_memory, time_command};
+use crate::support::{Run, Sandbox, versions};
+
+pub(crate) fn run(bench: &Bench) {
+    bench.case("record-true", start_and_stop);
+    bench.case("record-overhead", overhead);
+    bench.case("record-25khz", high_rate);
+    bench.case("record-memory", memory);
+}
+
+/// A sandbox with the system's debug files, and `./work`.
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.configure("");
+    sandbox.compile("record/work.c", "work", &[]);
+    sandbox
+}
+
+fn ours(sandbox: &Sandbox, args: &[&str]) -> Command {
+    sandbox.buildidfs(&[&["record"], args].concat())
+}
+
+/// perf without its BPF thread, which takes it a second to stop.
+fn perf(sandbox: &Sandbox, program: &PathBuf, args: &[&str]) -> Command {
+    let mut command = sandbox.command(program);
+    command.args(["record", "--no-bpf-event"]).args(args);
+    command
+}
+
+/// Our median, and the lowest among the versions of perf, of what `measure` says about recording with `args`.
+fn compare(bench: &Bench, rounds: usize, args: &[&str], measure: impl Fn(&mut Command) -> f64) -> (f64, f64) {
+    let (sandbox, perfs) = (sandbox(), versions("perf"));
+    let [first, last] = [&perfs[0], &perfs[perfs.len() - 1]];
+    // The store and perf's cache are warm.
+    for mut command in [ours(&sandbox, args), perf(&sandbox, first, args)] {
+        command.ok();
+    }
+    let [ours, first, last] = bench.medians_of(
+        rounds * bench.rounds(),
+        [
+            &mut || measure(&mut ours(&sandbox, args)),
+            &mut || measure(&mut perf(&sandbox, first, args)),
+            &mut || measure(&mut perf(&sandbox, last, args)),
+        ],
+    );
+    (ours, first.min(last))
+}
+
+fn start_and_stop(bench: &Bench) {
+    let (ours, perf) = compare(bench, 3, &["--", "true"], time_command);
+    bench.report(
+        "`record -- true`, warm store",
+        Unit::Seconds,
+        ours,
+        ("the faster perf", perf),
+        Target::AtMost(0.25),
+    );
+}
+
+/// The workload times itself, so the recorder's start and end do not count.
+fn overhead(bench: &Bench) {
+    for (work, args) in [
+        ("computing on every core under `record -g`", ["-g", "./work", "compute", "300000000"]),
+        ("starting 2,000 processes under `record -g`", ["-g", "./work", "spawn", "2000"]),
+    ] {
+        let (ours, perf) = compare(bench, 2, &args, |command| command.ok().stdout.trim().parse().unwrap());
+        bench.report(work, Unit::Seconds, ours, ("under the faster perf", perf), Target::AtMost(1.0));
+    }
+}
+
+fn high_rate(bench: &Bench) {
+    let sandbox = sandbox();
+    let args = ["-g", "-F", "25000", "./work", "compute", "1000000000"];
+    let lost = |mut command: Command| {
+        command.ok();
+        let script = sandbox.command("perf").args(["script", "--show-lost-events", "-F", "tid"]).ok().stdout;
+        let counts =
+            script.lines().filter_map(|line| line.split_once("LOST lost ")?.1.trim().parse::<f64>().ok());
+        counts.fold(0.0, |sum, count| sum + count)
+    };
+    // The first recording fills the store meanwhile.
+    let total = |command: &dyn Fn() -> Command| (0..bench.rounds()).map(|_| lost(command())).sum();
+    let ours = total(&|| ours(&sandbox, &args));
+    let perf = total(&|| perf(&sandbox, &"perf".into(), &args));
+    let work = "samples lost at 25 kHz with `-g` on every core, in all rounds";
+    bench.report(work, Unit::Count, ours, ("allowed", 0.0), Target::AtMost(1.0));
+    bench.report(work, Unit::Count, ours, ("perf", perf), Target::None);
+}
+
+fn memory(bench: &Bench) {
+    let sandbox = sandbox();
+    ours(&sandbox, &["./work", "spawn", "1"]).ok();
+    let peak = |count| time_and_memory(&ours(&sandbox, &["--strict", "./work", "spawn", count])).1;
+    let (few, many) = (peak("10000"), peak("100000"));
+    let (_, perf) = time_and_memory(&perf(&sandbox, &"perf".into(), &["./work", "spawn", "100000"]));
+    let work = "peak memory over 100,000 short-lived processes, rings included";
+    bench.report(work, Unit::Bytes, many, ("the limit", 64e6), Target::AtMost(1.0));
+    bench.report(work, Unit::Bytes, many, ("over 10,000", few), Target::None);
+    bench.report(work, Unit::Bytes, many, ("perf", perf), Target::None);
+}

@@ -3,6 +3,7 @@
 use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use buildidfs_store::RawPath;
@@ -29,15 +30,15 @@ impl Output {
             Some((path, Ok(stat))) if !stat.is_file() => {
                 OpenOptions::new().write(true).open(path).map(|file| (file, None))
             }
-            Some((path, _)) => NamedTempFile::with_prefix_in(".record-", path.parent().unwrap_or(path))
+            Some((path, _)) => tempfile::Builder::new()
+                .prefix(".record-")
+                .make_in(path.parent().unwrap_or(path), |path| {
+                    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+                })
                 .map(NamedTempFile::into_parts)
                 .map(|(file, temporary)| (file, Some(temporary))),
         };
-        let (file, temporary) = opened.map_err(|error| {
-            // The temporary name would only confuse.
-            let source = error.raw_os_error().map_or(error.kind().into(), io::Error::from_raw_os_error);
-            Error::Output { path: name.into(), source }
-        })?;
+        let (file, temporary) = opened.map_err(|source| Error::Output { path: name.into(), source })?;
         Ok(Self { path: name.into(), file, stream: temporary.is_none(), temporary })
     }
 

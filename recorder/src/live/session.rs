@@ -163,15 +163,15 @@ impl<'a> Recording<'a> {
 
         let sampled = self.output.put_in_place().and_then(|()| self.sample(child.as_mut()));
         let lost = self.counters.stop();
-        // A reader that has gone ends the command as a signal does. A full disk does not.
-        let interrupted =
-            sampled.as_ref().map_or_else(|error| error.kind() == io::ErrorKind::BrokenPipe, |&it| it);
-        let drained = sampled.and_then(|_| self.drain(lost));
+        // When the reader has gone, so has the command's purpose. A full disk leaves it running.
+        let end_command =
+            sampled.as_ref().err().is_none_or(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        let drained = sampled.and_then(|()| self.drain(lost));
         self.await_captures(drained.is_ok(), waiting);
         let written = drained.and_then(|()| self.journal.revise());
         let captures = self.keeper.finish();
         let size = written.and_then(|()| self.journal.finish());
-        let status = child.map(|mut child| self.signals.await_end(&mut child, interrupted)).transpose();
+        let status = child.map(|mut child| self.signals.await_end(&mut child, end_command)).transpose();
         Ok(Summary {
             key: self.key,
             samples: self.samples.count,
@@ -204,18 +204,16 @@ impl<'a> Recording<'a> {
         }
     }
 
-    /// Writes rounds until it is time to stop, and returns whether a signal said so.
-    fn sample(&mut self, mut child: Option<&mut Child>) -> io::Result<bool> {
+    /// Writes rounds until it is time to stop.
+    fn sample(&mut self, mut child: Option<&mut Child>) -> io::Result<()> {
         let mut looked = Instant::now();
         loop {
             self.round(false)?;
             self.wait(TICK);
-            if self.signals.interrupted() {
-                return Ok(true);
-            }
+            let interrupted = self.signals.interrupted();
             let ended = child.as_mut().map(|child| child.try_wait()).transpose()?.flatten().is_some();
-            if ended || self.counters.targets_ended() {
-                return Ok(false);
+            if interrupted || ended || self.counters.targets_ended() {
+                return Ok(());
             }
             if looked.elapsed() >= TICK {
                 self.look_around()?;

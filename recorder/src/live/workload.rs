@@ -65,7 +65,8 @@ impl Signals {
         self.0.pending().filter(|signal| [SIGINT, SIGTERM, SIGHUP].contains(signal)).count() > 0
     }
 
-    /// Waits for the command's end. An interruption asks it to end, and another makes it.
+    /// Waits for the command's end. The first interruption, which may have come already, asks it to
+    /// end, and the second makes it.
     pub(super) fn await_end(&mut self, child: &mut Child, mut interrupted: bool) -> io::Result<ExitStatus> {
         let mut signal = Signal::TERM;
         loop {

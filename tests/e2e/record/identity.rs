@@ -1,0 +1,159 @@
+//! Whatever a binary's build-id is, and whoever else has it, each sample gets its own binary's symbol.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use super::truth::UNKNOWN;
+use crate::support::{Run, Sandbox};
+
+const FIXED_ID: &str = "-Wl,--build-id=0x4944204f46204d414e5920505247524d53303030";
+
+#[test]
+fn ids_of_any_length() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    for bytes in [4, 8, 16, 32] {
+        let id = format!("-Wl,--build-id=0x{}", format!("{bytes:02}").repeat(bytes));
+        sandbox.actor(format!("bin/{bytes}"), &format!("hot_{bytes}"), &[&id]);
+    }
+    sandbox.record_script(&[], "for app in bin/*; do $app spin 40; done; rm -r bin");
+    sandbox.assert_right(&["hot_4", "hot_8", "hot_16", "hot_32"]);
+}
+
+#[test]
+fn no_build_id_in_two_builds_at_one_path() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    for (file, hot) in [("app", "hot_a"), ("next", "hot_b"), ("last", "hot_c")] {
+        sandbox.actor(file, hot, &["-Wl,--build-id=none"]);
+    }
+    sandbox.record_script(&[], "./app spin 60; cat next >app; ./app spin 60; mv last app; rm next");
+    sandbox.assert_right(&["hot_a", "hot_b"]);
+}
+
+#[test]
+fn its_stripped_copy_was_stored_first() {
+    require!("perf-events", "fuse", "cc", "strip");
+    let sandbox = Sandbox::new();
+    sandbox.actor("app", "hot_a", &[]);
+    sandbox.record_script(&["-o", "stripped.data"], "strip -o stripped app; ./stripped spin 40; rm stripped");
+    sandbox.record_script(&[], "./app spin 40; rm app");
+    sandbox.with_each_perf(|perf| {
+        ["perf.data", "stripped.data"].into_iter().for_each(|it| perf.assert_right(it, &["hot_a"]))
+    });
+}
+
+#[test]
+fn different_programs_share_one_id() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    for (file, hot) in [("app", "hot_a"), ("other", "hot_b"), ("next", "hot_c"), ("later", "hot_d")] {
+        sandbox.actor(file, hot, &[FIXED_ID]);
+    }
+    sandbox.record_script(&[], "./app spin 60; ./other spin 40; cat next >app; ./app spin 60; mv later app");
+    sandbox.record_script(&["-o", "later.data"], "./app spin 40; mv other app");
+    sandbox.with_each_perf(|perf| {
+        perf.assert_right("perf.data", &["hot_a", "hot_b", "hot_c"]);
+        perf.assert_right("later.data", &["hot_d"]);
+    });
+}
+
+#[test]
+fn a_patchelfed_copy_runs_after_the_original_was_stored() {
+    require!("perf-events", "fuse", "cc", "patchelf");
+    let sandbox = Sandbox::new();
+    // In a program with a fixed address, patchelf moves the code to make room.
+    sandbox.actor("app", "hot_a", &["-no-pie"]);
+    sandbox.record_script(&["-o", "original.data"], "./app spin 40");
+    sandbox.sh("patchelf --set-rpath /$(printf %09000d 0) app").ok();
+    sandbox.record_script(&[], "./app spin 40; rm app");
+    sandbox.with_each_perf(|perf| {
+        ["perf.data", "original.data"].into_iter().for_each(|it| perf.assert_right(it, &["hot_a"]))
+    });
+}
+
+#[test]
+fn a_named_profile_stays_exact_when_the_shared_view_has_a_conflict() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    sandbox.actor("app", "hot_a", &[FIXED_ID]);
+    sandbox.record_script(&["--name", "first", "--baseline"], "./app spin 40");
+    let profile = sandbox.read("perf.data");
+    sandbox.actor("app", "hot_b", &[FIXED_ID]);
+    sandbox.sh("buildidfs add app; mv perf.data moved.data").ok();
+    sandbox.buildidfs(&["profiles"]).ok().prints("first").prints("baseline");
+    sandbox.with_each_perf(|perf| {
+        for name in ["first", "baseline"] {
+            let stored = format!("m/.profiles/{name}/perf.data");
+            assert!(sandbox.read(&stored) == profile);
+            perf.pinned(name).assert_right(&stored, &["hot_a"]);
+        }
+        let shared = perf.hot_symbols("moved.data");
+        assert!(
+            !shared.is_empty() && shared.keys().all(|(_, symbol)| symbol.to_lowercase().contains("conflict")),
+            "{shared:?}"
+        );
+    });
+}
+
+const CROWD: usize = 200;
+
+/// Makes `crowd/000` to `crowd/199`, which differ in their code and their hot function's name, and
+/// also in their ids if `own_ids`.
+fn crowd(sandbox: &Sandbox, id_flag: &str, own_ids: bool) {
+    let model =
+        sandbox.compile("record/actor.c", "model", &["-DHOT=hot_000", "-DSALT=0x30303053", "-g0", id_flag]);
+    let model = fs::read(model).unwrap();
+    for number in 0..CROWD {
+        let mut image = model.clone();
+        // The salt reads "S000" in the code, and so does the end of the id.
+        let markers = [&b"hot_000"[..], b"S000"].map(|marker| {
+            memchr::memmem::find_iter(&model, marker).map(|at| at + marker.len() - 3).collect::<Vec<_>>()
+        });
+        let in_id = memchr::memmem::find(&model, b"PRGRMS000").map(|at| at + 6);
+        for at in markers.concat().into_iter().filter(|&at| own_ids || Some(at) != in_id) {
+            image[at..at + 3].copy_from_slice(format!("{number:03}").as_bytes());
+        }
+        sandbox.write(format!("crowd/{number:03}"), image);
+    }
+    sandbox.sh("chmod +x crowd/*").ok();
+}
+
+/// Records `turn` for each `$app` of the crowd. On a busy machine some may be missed, and must be named.
+fn record_crowd(sandbox: &Sandbox, turn: &str) {
+    let script = format!("for app in crowd/*; do {turn}; done; rm -rf crowd");
+    let recorded = sandbox.buildidfs(&["record", "--", "bash", "-euc", &script]).ok();
+    let named = recorded.stderr.matches(&format!("missed {}", sandbox.root().display())).count();
+    sandbox.with_each_perf(|perf| {
+        let (right, others): (Vec<_>, Vec<_>) =
+            perf.hot_symbols("perf.data").into_keys().partition(|(thread, symbol)| thread == symbol);
+        assert!(others.iter().all(|(_, symbol)| symbol == UNKNOWN), "{:?}: {others:?}", perf.program);
+        let unresolved: BTreeSet<_> = others.into_iter().map(|(thread, _)| thread).collect();
+        assert!(unresolved.len() <= named, "{unresolved:?} in {recorded}");
+        assert!(right.len() >= CROWD / 2, "{} right in {recorded}", right.len());
+    });
+}
+
+#[test]
+fn two_hundred_short_lived_programs_are_deleted_at_once() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    crowd(&sandbox, FIXED_ID, true);
+    record_crowd(&sandbox, "$app spin 5; rm $app");
+}
+
+#[test]
+fn two_hundred_programs_take_turns_at_one_path() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    crowd(&sandbox, FIXED_ID, true);
+    record_crowd(&sandbox, "mv $app app; ./app spin 5");
+}
+
+#[test]
+fn two_hundred_programs_with_one_id_take_turns_in_one_inode() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    crowd(&sandbox, FIXED_ID, false);
+    record_crowd(&sandbox, "cp -p $app app; ./app spin 5");
+}
