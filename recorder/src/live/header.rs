@@ -2,7 +2,6 @@
 
 use std::os::unix::ffi::OsStringExt;
 
-use buildidfs_store::ManifestKey;
 use perf_event_open_sys::bindings::perf_event_attr;
 use rustix::time::{ClockId, clock_getres};
 
@@ -26,7 +25,7 @@ pub(super) fn describe(
     selection: &Selection,
     counters: &Counters,
     online: &Cpus,
-    key: ManifestKey,
+    stream: bool,
 ) -> Header {
     let events = selection.events.iter().enumerate().map(|(index, event)| {
         // A count of lost records is read from the event, and is in no sample.
@@ -35,10 +34,14 @@ pub(super) fn describe(
             sampling::announce_tracking(&mut attr);
         }
         let attr = Attr::from_native(&sys::attr_bytes(&attr));
-        Event { attr, ids: counters.ids(index), name: Some(event.name.clone()) }
+        let mut ids = counters.ids(index);
+        if stream && selection.events.len() == 1 {
+            // A stream has room for a few thousand, and no reader needs them to tell one event from none.
+            ids.truncate(4096);
+        }
+        Event { attr, ids, name: Some(event.name.clone()) }
     });
     let mut header = Header::new(Events::new(events.collect()));
-    header.key = Some(key);
 
     let features = &mut header.features;
     describe_machine(features, online);

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use buildidfs_store::{BuildId, RawPath};
 use foldhash::{HashMap, HashSet};
 
-use super::capture::{Entry, Keeper, Reason, Ticket, Verdict};
+use super::capture::{Entry, Keeper, MOST_WAITING, Reason, Ticket, Verdict};
+use super::kernel::listed_name;
 use super::notice::News;
 use crate::data::{Backing, Body, CpuMode, FileId, Mmap, SampleId, Writer};
 
@@ -166,7 +167,7 @@ impl Journal {
             if let Some(Held::Entry((_, Some(ticket)), since)) = backlog.queue.front()
                 && !ticket.is_closed()
             {
-                if since.elapsed() < patience {
+                if since.elapsed() < patience && backlog.queue.len() < MOST_WAITING {
                     break;
                 }
                 self.keeper.miss(ticket, Reason::TooSlow);
@@ -248,7 +249,7 @@ impl Journal {
 
     /// Lists a file among the profile's ids. In a stream, a second id for a path would be applied to the first file.
     fn announce(&mut self, (mode, path): (CpuMode, RawPath), id: BuildId) -> io::Result<()> {
-        let path = crate::live::kernel::listed_name(path);
+        let path = listed_name(path);
         if self.backlog.as_mut().is_some_and(|backlog| !backlog.announced.insert(path.clone())) {
             return Ok(());
         }

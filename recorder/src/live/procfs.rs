@@ -1,10 +1,11 @@
 //! What /proc says about processes that are already running.
 
-use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::{fs, io};
 
 use buildidfs_store::RawPath;
 use libc::{MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -23,6 +24,13 @@ pub(super) fn descriptor_path(fd: impl AsFd) -> PathBuf {
 /// The link that leads to a mapping's file for as long as `task` keeps the mapping.
 pub(super) fn mapping_link(task: i32, place: &Mmap<'_>) -> PathBuf {
     format!("/proc/{task}/map_files/{:x}-{:x}", place.start, place.start.saturating_add(place.len)).into()
+}
+
+/// Copies a mapping, or its first 256 KiB, out of its process.
+pub(super) fn memory(place: &Mmap<'_>) -> io::Result<Vec<u8>> {
+    let mut image = vec![0; place.len.min(256 << 10) as usize];
+    fs::File::open(format!("/proc/{}/mem", place.tid))?.read_exact_at(&mut image, place.start)?;
+    Ok(image)
 }
 
 /// The value of a `kernel.` sysctl.

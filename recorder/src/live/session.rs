@@ -99,8 +99,9 @@ impl<'a> Recording<'a> {
             trackers,
             rings: &rings,
         })?;
-        let writer = output
-            .start(header::describe(options, &selection, &counters, &online, key), options.compression)?;
+        let mut header = header::describe(options, &selection, &counters, &online, output.stream);
+        header.key = Some(key);
+        let writer = output.start(header, options.compression)?;
         let purposes = Arc::new(std::mem::take(&mut counters.purposes));
         let samples = SampleRings {
             wakers: counters::wakers(&rings.samples)?,
@@ -210,9 +211,8 @@ impl<'a> Recording<'a> {
         loop {
             self.round(false)?;
             self.wait(TICK);
-            let interrupted = self.signals.interrupted();
             let ended = child.as_mut().map(|child| child.try_wait()).transpose()?.flatten().is_some();
-            if interrupted || ended || self.counters.targets_ended() {
+            if self.signals.interrupted() || ended || self.counters.targets_ended() {
                 return Ok(());
             }
             if looked.elapsed() >= TICK {

@@ -43,7 +43,10 @@ impl Watcher {
             let sources = [ended.as_fd()].into_iter().chain(wakers.iter().map(AsFd::as_fd));
             let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             while poll(&mut sources, None).is_err() || sources[0].revents().is_empty() {
-                lock(&shared).catch_up(false);
+                let mut watch = lock(&shared);
+                if !watch.catcher.is_full() {
+                    watch.catch_up(false);
+                }
             }
         })?;
         let _ = is_ready.recv();

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
@@ -14,6 +15,9 @@ use signal_hook::iterator::exfiltrator::SignalOnly;
 
 use super::Error;
 use super::procfs::Fields;
+
+/// `timeout` and `sudo` can deliver one request to stop twice within this time.
+const ECHO: Duration = Duration::from_millis(500);
 
 /// The limit on open files that the recorder was started with.
 pub(super) struct FileLimit(Rlimit);
@@ -45,7 +49,10 @@ pub(super) fn launch(
 }
 
 /// The signals that have arrived. A descriptor becomes readable with each.
-pub(super) struct Signals(SignalDelivery<UnixStream, SignalOnly>);
+pub(super) struct Signals {
+    delivery: SignalDelivery<UnixStream, SignalOnly>,
+    last_interruption: Option<Instant>,
+}
 
 impl Signals {
     pub(super) fn catch() -> io::Result<Self> {
@@ -57,12 +64,21 @@ impl Signals {
         // Catching SIGXFSZ turns a file size limit into an error like that of a full disk.
         let signals = [SIGINT, SIGTERM, SIGCHLD, SIGXFSZ].into_iter().chain(hangup);
         let (read, write) = UnixStream::pair()?;
-        SignalDelivery::with_pipe(read, write, SignalOnly, signals).map(Self)
+        Ok(Self {
+            delivery: SignalDelivery::with_pipe(read, write, SignalOnly, signals)?,
+            last_interruption: None,
+        })
     }
 
     /// Whether the user has asked to stop since the last call.
     pub(super) fn interrupted(&mut self) -> bool {
-        self.0.pending().filter(|signal| [SIGINT, SIGTERM, SIGHUP].contains(signal)).count() > 0
+        let asked =
+            self.delivery.pending().filter(|signal| [SIGINT, SIGTERM, SIGHUP].contains(signal)).count() > 0;
+        let anew = asked && self.last_interruption.is_none_or(|last| last.elapsed() > ECHO);
+        if anew {
+            self.last_interruption = Some(Instant::now());
+        }
+        anew
     }
 
     /// Waits for the command's end. The first interruption, which may have come already, asks it to
@@ -74,7 +90,8 @@ impl Signals {
                 return Ok(status);
             }
             if interrupted {
-                kill_process(Pid::from_child(child), std::mem::replace(&mut signal, Signal::KILL))?;
+                // A command that has become another user may be out of reach. Its end is still awaited.
+                let _ = kill_process(Pid::from_child(child), std::mem::replace(&mut signal, Signal::KILL));
             }
             let _ = poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
             interrupted = self.interrupted();
@@ -84,6 +101,6 @@ impl Signals {
 
 impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.get_read().as_fd()
+        self.delivery.get_read().as_fd()
     }
 }

@@ -94,7 +94,7 @@ fn threads_that_start_meanwhile_are_sampled_once() {
     // Every system call of the last thread is a sample, so one that came twice would show.
     record_until_end(&sandbox, &["-e", "cpu-clock,syscalls:sys_enter_prctl"], &[&app]);
     sandbox.with_each_perf(|perf| {
-        let script = perf.run(&["script", "-F", "event"]).stdout;
+        let script = perf.quietly(&["script", "-F", "event"]).stdout;
         let mut counts = BTreeMap::<_, usize>::new();
         script.lines().for_each(|event| *counts.entry(event.trim()).or_default() += 1);
         assert_eq!(counts.get("syscalls:sys_enter_prctl:"), Some(&2), "{counts:?}");
@@ -117,7 +117,7 @@ fn one_thread_alone() {
     });
 }
 
-/// Runs `script` as the first process of a pid namespace, so that other tests' programs are not captured.
+/// Runs `script` in a pid namespace, so that the machine's standing processes are not all captured.
 fn alone(sandbox: &Sandbox, script: &str) -> Finished {
     sandbox.command("unshare").args(["--pid", "--fork", "--mount-proc", "bash", "-euc", script]).ok()
 }

@@ -94,7 +94,7 @@ fn an_unprivileged_user_gets_a_deleted_program_but_not_a_deleted_library() {
     require!("root", "fuse", "cc", "setpriv");
     let sandbox = Sandbox::new();
     sandbox.actor("app", "hot_a", &[]);
-    sandbox.plugin("plugin.so", "hot_b", &[]);
+    let id = build_id(sandbox.plugin("plugin.so", "hot_b", &[]));
     sandbox.plugin("next.so", "hot_next", &[]);
     let script = "mkfifo ready
         ./app open ./plugin.so sh 'echo >ready' await go spin 40 call 40 & read <ready
@@ -110,6 +110,22 @@ fn an_unprivileged_user_gets_a_deleted_program_but_not_a_deleted_library() {
     );
     sandbox
         .with_each_perf(|perf| perf.assert_symbols("perf.data", &[("hot_a", "hot_a"), ("hot_b", UNKNOWN)]));
+    // Its id is read from the process's memory, where Yama allows that.
+    if !std::fs::read("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope != b"0\n") {
+        assert_eq!(manifest.missed().next().unwrap().1.unwrap().to_string(), id);
+    }
+}
+
+#[test]
+fn an_unprivileged_user_gets_a_deleted_library_that_is_still_open() {
+    require!("root", "fuse", "cc", "setpriv");
+    let sandbox = Sandbox::new();
+    sandbox.actor("app", "hot_a", &[]);
+    sandbox.plugin("plugin.so", "hot_b", &[]);
+    let script = "exec 9<plugin.so; rm plugin.so; ./app open /proc/self/fd/9 call 100";
+    sandbox.sh_unprivileged(&format!("buildidfs record --strict bash -c '{script}'")).ok();
+    sandbox.sh("chown -R 0:0 .").ok();
+    sandbox.assert_right(&["hot_b"]);
 }
 
 /// Requires that stock perf resolves perf.data from the program that is still at its path.

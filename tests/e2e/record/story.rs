@@ -19,9 +19,18 @@ fn two_lost_builds_are_compared_annotated_and_debugged() {
             .prints("hot_old")
             .prints("-- ./app 60");
         perf.quietly(&["diff", "old.data", "new.data"]).prints("hot_old").prints("hot_new");
-        perf.run(&["annotate", "-i", "old.data", "--stdio", "hot_old"])
-            .prints("<hot_old>:")
-            .prints("the hot line");
+        let objdump = perf.program.with_file_name("objdump");
+        perf.run(&[
+            "annotate",
+            "--objdump",
+            objdump.to_str().unwrap(),
+            "-i",
+            "old.data",
+            "--stdio",
+            "hot_old",
+        ])
+        .prints("<hot_old>:")
+        .prints("the hot line");
         perf.quietly(&["buildid-list", "-i", "new.data"]).prints(&format!(
             "{} {}",
             ids[1],

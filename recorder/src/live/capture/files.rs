@@ -7,7 +7,7 @@ use buildidfs_store::RawPath;
 use lru::LruCache;
 
 use super::locate::{Located, Search, undeleted};
-use super::proof::{SECOND, Version, WallTime, now};
+use super::proof::{SECOND, Version, WallTime};
 use super::root::Roots;
 use super::{Keeper, Reason, Ticket, Verdict};
 use crate::live::notice::Claim;
@@ -74,14 +74,16 @@ impl Files {
             }
             (Err(reason), _) => reason,
         };
+        // /proc gives no id, and with one a copy from elsewhere can still serve.
+        let claim = &Claim { id: claim.id.or_else(|| search.id_in_memory()), ..claim.clone() };
         let ticket = self.keeper.ticket(claim, RawPath::from_bytes(undeleted(claim.path.as_bytes())), None);
         self.keeper.miss(&ticket, reason);
         Catch::Missed(ticket)
     }
 
     fn capture(&mut self, claim: &Claim, mut located: Located) -> Result<Arc<Ticket>, Reason> {
-        let (version, seen) = (Version::of(&located.stat), now());
-        let snapshot = if version.settled_by(seen - VOLATILE) {
+        let version = Version::of(&located.stat);
+        let snapshot = if version.settled_by(self.began - VOLATILE) {
             None
         } else {
             self.keeper.allow_snapshot(located.stat.len())
@@ -91,8 +93,7 @@ impl Files {
         }
         let path = if version.is_linked() { claim.path.as_bytes() } else { undeleted(claim.path.as_bytes()) };
         let ticket = self.keeper.ticket(claim, RawPath::from_bytes(path), Some(version));
-        // A change within the same tick would not show in the timestamps.
-        if version.settled_by(seen) && !located.doubtful {
+        if located.settled && !located.doubtful {
             self.known.put(claim.clone(), (version, ticket.clone()));
         }
         self.keeper.keep_file(ticket.clone(), located, snapshot);

@@ -7,6 +7,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use buildidfs_store::{BuildId, build_id_of};
 use rustix::fs::MemfdFlags;
 
 use super::Reason;
@@ -30,6 +31,8 @@ pub(super) struct Located {
     pub(super) root: Arc<Root>,
     /// Whether only its build-id vouches for its content.
     pub(super) doubtful: bool,
+    /// Whether any later write is sure to change its timestamps.
+    pub(super) settled: bool,
 }
 
 /// The search for one mapping's file.
@@ -37,6 +40,8 @@ pub(super) struct Search<'a> {
     pub(super) mapping: &'a Mapping,
     /// When the file was mapped.
     pub(super) at: WallTime,
+    /// When the search began.
+    pub(super) began: WallTime,
 }
 
 impl Search<'_> {
@@ -64,7 +69,9 @@ impl Search<'_> {
             // Following the first link takes privileges, whose lack is no news.
             let mut links = self.links(task).filter_map(|link| Found::through(link).ok());
             let linked = links.find_map(|found| consider(Ok(found), &root, true));
-            linked.or_else(|| consider(root.dir.find(path), &root, true))
+            linked
+                .or_else(|| consider(root.dir.find(path), &root, true))
+                .or_else(|| self.descriptors(task).find_map(|found| consider(Ok(found), &root, true)))
         });
         let mut others = ancestors.filter_map(|pid| roots.of(pid)).filter(|root| !Arc::ptr_eq(root, &own));
         let located = located
@@ -75,16 +82,35 @@ impl Search<'_> {
 
     /// Those of a task's links that bear the mapped file's name now.
     fn links(&self, task: i32) -> impl Iterator<Item = PathBuf> {
-        let name = undeleted(self.mapping.file.path.as_bytes());
-        // The links of a process in a chroot start at the recorder's root.
-        let fits = move |target: PathBuf| undeleted(target.as_os_str().as_bytes()).ends_with(name);
         let links = [procfs::mapping_link(task, &self.mapping.place), format!("/proc/{task}/exe").into()];
         // A file that was renamed meanwhile is known by its inode.
         let renamed = move |link: &Path| {
             let number = self.mapping.file.inode.map(|inode| inode.number);
             rustix::fs::stat(link).is_ok_and(|stat| Some(stat.st_ino) == number)
         };
-        links.into_iter().filter(move |link| link.read_link().is_ok_and(fits) || renamed(link))
+        links.into_iter().filter(move |link| self.bears_name(link) || renamed(link))
+    }
+
+    /// The task's open files that have the mapped file's name: the only way for most users to a library in a memfd.
+    fn descriptors(&self, task: i32) -> impl Iterator<Item = Found> {
+        const MOST: usize = 4096;
+        let links = std::fs::read_dir(format!("/proc/{task}/fd")).into_iter().flatten().flatten().take(MOST);
+        let named = links.map(|link| link.path()).filter(|link| self.bears_name(link));
+        named.filter_map(|link| Found::through(link).ok())
+    }
+
+    /// Whether a link in /proc shows the mapped file's path. In a chroot, it starts at the recorder's root.
+    fn bears_name(&self, link: &Path) -> bool {
+        let name = undeleted(self.mapping.file.path.as_bytes());
+        link.read_link().is_ok_and(|target| undeleted(target.as_os_str().as_bytes()).ends_with(name))
+    }
+
+    /// The id in the process's own image of the file's first pages.
+    pub(super) fn id_in_memory(&self) -> Option<BuildId> {
+        let Mapping { place, file } = self.mapping;
+        let mut mappings = procfs::mappings(place.pid, place.tid).into_iter();
+        let first = mappings.find(|other| other.place.pgoff == 0 && other.file == *file)?;
+        build_id_of(io::Cursor::new(procfs::memory(&first.place).ok()?)).ok()?.map(|id| id.short())
     }
 
     fn in_use(&self) -> bool {
@@ -107,7 +133,8 @@ impl Search<'_> {
         if !proven && claim.id.is_none() {
             return Err(Reason::Gone);
         }
-        let history = Version::of(&found.stat).since(self.at, now(), || self.in_use());
+        let version = Version::of(&found.stat);
+        let history = version.since(self.at, now(), || self.in_use());
         let mut magic = [0; 4];
         let elf = file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"\x7fELF";
         match history {
@@ -118,7 +145,13 @@ impl Search<'_> {
             _ if !elf => Err(Reason::Overwritten),
             _ => {
                 let doubtful = !proven || history == History::TooClose;
-                Ok(Located { file, stat: found.stat.clone(), root: root.clone(), doubtful })
+                Ok(Located {
+                    file,
+                    stat: found.stat.clone(),
+                    root: root.clone(),
+                    doubtful,
+                    settled: version.settled_by(self.began),
+                })
             }
         }
     }

@@ -4,9 +4,7 @@
 mod files;
 mod jit;
 mod keeper;
-mod ledger;
 mod locate;
-mod pool;
 mod proof;
 mod root;
 mod ticket;
@@ -21,11 +19,9 @@ use lru::LruCache;
 
 use self::files::{Catch, Files};
 use self::jit::JitMaps;
-pub(super) use self::keeper::Keeper;
-pub use self::keeper::Keeping;
-pub use self::ledger::{Captures, Missed};
+pub use self::keeper::{Captures, Keeping, Missed};
+pub(super) use self::keeper::{Keeper, Urgency};
 use self::locate::Search;
-pub(super) use self::pool::Urgency;
 pub use self::proof::is_inode;
 use self::proof::{SECOND, WallTime, now};
 use self::root::Roots;
@@ -43,6 +39,9 @@ const ANCESTORS: usize = 8;
 
 /// Ends the path of a missed file, so that no tool opens what lies at the real path by then.
 const MISSED: &[u8] = b" (missed)";
+
+/// How many records may wait to be written, as they do while a stream's reader is stuck.
+pub(super) const MOST_WAITING: usize = 32768;
 
 /// A record to write, and the capture that decides its id.
 pub(super) type Entry = (Notice, Option<Arc<Ticket>>);
@@ -113,6 +112,11 @@ impl Catcher {
         self.parents.contains(&pid)
     }
 
+    /// Whether so many records wait to be written that more should stay in the rings.
+    pub(super) fn is_full(&self) -> bool {
+        self.ready.len() >= MOST_WAITING
+    }
+
     /// The records that have become ready.
     pub(super) fn take(&mut self) -> Vec<Entry> {
         mem::take(&mut self.ready)
@@ -172,7 +176,8 @@ impl Catcher {
     fn catch(&mut self, mapping: &Mapping, time: u64) -> Catch {
         // A record from /proc has no time, and describes the present.
         let age = if time == 0 { 0 } else { self.clock.now().saturating_sub(time) };
-        let search = Search { mapping, at: (now() - age as WallTime).max(self.began) };
+        let began = now();
+        let search = Search { mapping, at: (began - age as WallTime).max(self.began), began };
         let parent = |pid: &i32| self.parents.peek(pid).copied();
         let ancestors = iter::successors(parent(&mapping.place.pid), parent).take(ANCESTORS);
         self.files.catch(&search, &mut self.roots, ancestors)
@@ -211,7 +216,7 @@ impl Catcher {
         let known = &mut self.vdsos[usize::from(compat)];
         known.clone().unwrap_or_else(|| {
             let ticket = self.keeper.ticket_for(mapping.file.path.clone(), None);
-            match if compat { vdso::read(&mapping.place) } else { own_vdso() } {
+            match if compat { procfs::memory(&mapping.place) } else { own_vdso() } {
                 Ok(image) if image.starts_with(b"\x7fELF") => {
                     self.keeper.keep_vdso(known.insert(ticket.clone()).clone(), image)
                 }

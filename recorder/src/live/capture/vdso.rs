@@ -1,8 +1,6 @@
 //! The vdso, which exists only in the memory of processes.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use crate::data::Mmap;
 use crate::live::procfs;
@@ -18,16 +16,9 @@ pub(super) fn is_compat(place: &Mmap<'_>) -> bool {
     cfg!(target_pointer_width = "64") && place.start <= u32::MAX.into()
 }
 
-/// Copies the image that is mapped at `place`.
-pub(super) fn read(place: &Mmap<'_>) -> io::Result<Vec<u8>> {
-    let mut image = vec![0; place.len.min(1 << 20) as usize];
-    File::open(format!("/proc/{}/mem", place.tid))?.read_exact_at(&mut image, place.start)?;
-    Ok(image)
-}
-
 /// Copies this process's vdso.
 pub fn own_vdso() -> io::Result<Vec<u8>> {
     let pid = std::fs::read_link("/proc/self")?.to_string_lossy().parse().map_err(io::Error::other)?;
     let mapping = procfs::mappings(pid, pid).into_iter().find(|mapping| mapping.file.path.as_bytes() == NAME);
-    read(&mapping.ok_or(io::ErrorKind::NotFound)?.place)
+    procfs::memory(&mapping.ok_or(io::ErrorKind::NotFound)?.place)
 }

@@ -1,6 +1,7 @@
 //! Tracepoints: finding them in tracefs, and the descriptions that a reader needs to decode them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -68,7 +69,7 @@ impl Tracefs {
     pub(super) fn tracing_data(&self) -> Result<Vec<u8>, Error> {
         let events = self.dir.join("events");
         let append_file = |data: &mut Vec<u8>, path: PathBuf| {
-            let content = fs::read(&path).map_err(failed(&path))?;
+            let content = read(&path).map_err(failed(&path))?;
             data.extend((content.len() as u64).to_ne_bytes());
             data.extend(content);
             Ok::<_, Error>(())
@@ -93,13 +94,21 @@ impl Tracefs {
             append_system(&mut data, system, names)?;
         }
         // Kernel symbols and saved command names stay empty: the store and the records have both.
-        let strings = fs::read(self.dir.join("printk_formats")).unwrap_or_default();
+        let strings = read(&self.dir.join("printk_formats")).unwrap_or_default();
         data.extend(0_u32.to_ne_bytes());
         data.extend((strings.len() as u32).to_ne_bytes());
         data.extend(strings);
         data.extend(0_u64.to_ne_bytes());
         Ok(data)
     }
+}
+
+/// Some files of tracefs end after the first read, however little it asked for.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let (mut file, mut content) = (fs::File::open(path)?, vec![0; 64 << 10]);
+    let first = file.read(&mut content)?;
+    content.truncate(first);
+    file.read_to_end(&mut content).map(|_| content)
 }
 
 fn failed(path: &Path) -> impl Fn(io::Error) -> Error {

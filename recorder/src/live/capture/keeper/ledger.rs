@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use buildidfs_store::{BuildId, RawPath};
 use foldhash::{HashMap, HashSet};
 
-use super::proof::Version;
 use crate::data::Inode;
+use crate::live::capture::proof::Version;
 
 /// What a recording's captures came to.
 #[derive(Debug, Default)]

@@ -2,44 +2,40 @@
 //!
 //! Nothing here fails: whatever goes wrong becomes a miss with its reason, or a remark.
 
+mod jobs;
+mod ledger;
+mod misses;
+mod pool;
+
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use buildidfs_store::{
-    BuildId, Capture, Captured, Companions, Entry, Error, Fact, Hash, Manifest, ManifestKey, RawPath,
-    Refusal, SourceRoots, Store, Writer,
-};
+use buildidfs_store::{BuildId, Entry, Hash, ManifestKey, RawPath, SourceRoots, Store, Writer};
 use foldhash::HashMap;
 use rustix::process::{Resource, getrlimit};
 
-use super::ledger::{Captures, Ledger, Missed};
-use super::locate::Located;
-use super::pool::{Pool, Urgency};
+use self::ledger::Ledger;
+pub use self::ledger::{Captures, Missed};
+use self::pool::Pool;
+pub(in crate::live) use self::pool::Urgency;
 use super::proof::Version;
 use super::{Reason, Ticket, Verdict};
 use crate::live::notice::Claim;
 use crate::live::watcher::lock;
 
+/// How often gc is told that the manifest is in use. It spares only what was used within its grace period.
+const USE_INTERVAL: Duration = Duration::from_secs(600);
+
 /// The pause between commits, which bounds what a killed recorder loses.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The largest file that is copied to memory as soon as it is mapped, and the most of such copies at a time.
-const SNAPSHOT: u64 = 4 << 20;
-const SNAPSHOTS: u64 = 24 << 20;
-
 /// The most files that wait for their capture.
 const WAITING: u64 = 16384;
-
-/// The room that captures leave on a disk that they share with the profile, unless that is tiny.
-const RESERVE: u64 = 64 << 20;
-
-const LARGEST_JIT_MAP: u64 = 4 << 30;
 
 /// Where and how captures are kept.
 pub struct Keeping {
@@ -49,15 +45,6 @@ pub struct Keeping {
     pub debug_dirs: Vec<PathBuf>,
     /// Where sources may be taken from.
     pub sources: SourceRoots,
-}
-
-/// Leave to hold one snapshot in memory.
-pub(super) struct Allowance(Arc<Keeper>, u64);
-
-impl Drop for Allowance {
-    fn drop(&mut self) {
-        self.0.in_snapshots.fetch_sub(self.1, Relaxed);
-    }
 }
 
 /// What has been added to the store since the last commit that succeeded.
@@ -129,7 +116,12 @@ impl Keeper {
     }
 
     /// A ticket for the file that `claim` describes, with its `version` if it could be opened.
-    pub(super) fn ticket(&self, claim: &Claim, path: RawPath, version: Option<Version>) -> Arc<Ticket> {
+    pub(in crate::live::capture) fn ticket(
+        &self,
+        claim: &Claim,
+        path: RawPath,
+        version: Option<Version>,
+    ) -> Arc<Ticket> {
         if let Some(id) = claim.id {
             lock(&self.ledger).seen(id, claim.inode, version);
         }
@@ -141,11 +133,6 @@ impl Keeper {
     /// A ticket for a part of the kernel.
     pub(in crate::live) fn ticket_for(&self, path: RawPath, id: Option<BuildId>) -> Arc<Ticket> {
         self.ticket(&Claim { path: path.clone(), id, inode: None }, path, None)
-    }
-
-    pub(super) fn allow_snapshot(self: &Arc<Self>, size: u64) -> Option<Allowance> {
-        let grant = |used| (size <= SNAPSHOT && used + size <= SNAPSHOTS).then_some(used + size);
-        self.in_snapshots.fetch_update(Relaxed, Relaxed, grant).ok().map(|_| Allowance(self.clone(), size))
     }
 
     /// Has another thread run `work`, which returns the file's id and whether it is new to the store.
@@ -177,105 +164,6 @@ impl Keeper {
         });
     }
 
-    pub(super) fn keep_file(
-        self: &Arc<Self>,
-        ticket: Arc<Ticket>,
-        located: Located,
-        snapshot: Option<Allowance>,
-    ) {
-        self.keep(ticket, Urgency::First, move |keeper, writer, ticket| {
-            let (located, _snapshot) = (located, snapshot);
-            keeper.leave_room_for_profile(located.stat.len())?;
-            let companions = match located.root.foreign {
-                true => Companions::Inside(located.root.dir.as_fd(), &keeper.debug_dirs),
-                false => Companions::Host(&keeper.debug_dirs),
-            };
-            let how = Capture { stat: Some(&located.stat), companions, ..ticket.how() };
-            let captured = writer.capture(&located.file, &how)?;
-            if located.doubtful && ticket.own != Some(captured.fact.id.short()) {
-                return Err(Reason::Unproven);
-            }
-            let kept = keeper.pin(ticket, &captured);
-            keeper.keep_sources(ticket.path.clone(), captured);
-            Ok(kept)
-        });
-    }
-
-    pub(super) fn keep_vdso(self: &Arc<Self>, ticket: Arc<Ticket>, image: Vec<u8>) {
-        self.keep(ticket, Urgency::First, move |keeper, writer, ticket| {
-            let captured =
-                writer.capture_stream(&image[..], &Capture { vdso: true, ..keeper.how_on_host(ticket) })?;
-            Ok(keeper.pin(ticket, &captured))
-        });
-    }
-
-    /// How to take in a file of the recorder's own machine.
-    pub(in crate::live) fn how_on_host(&self, ticket: &Ticket) -> Capture<'_> {
-        Capture { companions: Companions::Host(&self.debug_dirs), ..ticket.how() }
-    }
-
-    /// Enters a captured file in the manifest.
-    pub(in crate::live) fn pin(&self, ticket: &Ticket, captured: &Captured) -> (BuildId, bool) {
-        self.enter(captured.entries(&ticket.path));
-        (captured.fact.id, captured.new)
-    }
-
-    /// Enters facts that the store has in the manifest, unless one of their objects is gone.
-    pub(in crate::live) fn pin_stored(&self, ticket: &Ticket, facts: &[Fact]) -> Result<bool, Error> {
-        let Ok(writer) = &self.writer else { return Ok(false) };
-        for object in facts.iter().flat_map(Fact::objects) {
-            if !writer.reuse(&object)? {
-                return Ok(false);
-            }
-        }
-        self.enter(facts.iter().map(|fact| Entry::file(ticket.path.clone(), fact.clone())));
-        Ok(true)
-    }
-
-    fn keep_sources(self: &Arc<Self>, path: RawPath, captured: Captured) {
-        self.keep_extra(format!("the sources of {path}"), move |keeper, writer| {
-            let sources = writer.sources(&captured, &keeper.sources)?;
-            for source in sources.changed {
-                keeper.remark(format!("{source} was left out: it has changed since {path} was built"));
-            }
-            Ok(sources.fact.map(|fact| Entry::file(path, fact)))
-        });
-    }
-
-    pub(super) fn keep_jit_map(self: &Arc<Self>, pid: i32, map: File) {
-        self.keep_extra(format!("the JIT map of process {pid}"), move |_, writer| {
-            // A process that outlives the recording goes on writing.
-            let size = map.metadata().map_or(0, |stat| stat.len()).min(LARGEST_JIT_MAP);
-            let object = writer.put_stream(&RawPath::from(&format!("perf-{pid}.map")), map.take(size))?;
-            Ok(Some(Entry::JitMap { pid: pid as u32, object }))
-        });
-    }
-
-    /// Keeps something whose lack is worth a remark, but is no miss.
-    fn keep_extra(
-        self: &Arc<Self>,
-        what: String,
-        work: impl FnOnce(&Self, &Writer) -> Result<Option<Entry>, Error> + Send + 'static,
-    ) {
-        let keeper = self.clone();
-        self.pool.add(Urgency::Later, move || {
-            match keeper.writer.as_ref().map(|writer| work(&keeper, writer)) {
-                Ok(Ok(Some(entry))) => keeper.enter([entry]),
-                Ok(Err(error)) => keeper.remark(format!("{what} could not be kept: {error}")),
-                Ok(Ok(None)) | Err(_) => {}
-            }
-        });
-    }
-
-    fn leave_room_for_profile(&self, size: u64) -> Result<(), Reason> {
-        let Some(disk) = self.neighbour.as_ref().and_then(|file| rustix::fs::fstatvfs(file).ok()) else {
-            return Ok(());
-        };
-        let reserve = RESERVE.min(disk.f_blocks * disk.f_frsize / 4);
-        let short = disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < size + reserve;
-        if short { Err(Reason::NoRoom) } else { Ok(()) }
-    }
-
     pub(in crate::live) fn enter(&self, entries: impl IntoIterator<Item = Entry>) {
         if let Ok(writer) = &self.writer {
             writer.entries(self.key, entries);
@@ -285,41 +173,6 @@ impl Keeper {
 
     pub(in crate::live) fn remark(&self, remark: String) {
         lock(&self.ledger).remarks.insert(remark);
-    }
-
-    /// Ends a capture without its file, unless it has ended already.
-    pub(in crate::live) fn miss(&self, ticket: &Ticket, reason: Reason) {
-        if let (Some(own), Reason::Overwritten | Reason::Unproven) = (ticket.own, &reason) {
-            lock(&self.ledger).distrust(own);
-        }
-        let presumed = ticket.own.filter(|own| !self.is_contested(own));
-        if ticket.decide(presumed.map_or(Verdict::Missed, Verdict::Presumed)) {
-            self.list(Missed { path: ticket.path.clone(), id: ticket.id(), reason: reason.to_string() });
-        }
-        ticket.close();
-    }
-
-    fn is_contested(&self, id: &BuildId) -> bool {
-        let build = || self.store()?.build_in(&Manifest::default(), id).ok()?;
-        lock(&self.ledger).is_shared(id) || build().is_some_and(|build| !build.conflict.is_empty())
-    }
-
-    /// Whether a missed file must give up its own id, because another file has turned up with it.
-    pub(in crate::live) fn withdraw_presumption(&self, ticket: &Ticket) -> bool {
-        let mut ledger = lock(&self.ledger);
-        let Some(own) = ticket.own.filter(|own| ledger.is_shared(own)) else { return false };
-        let withdrawn: Vec<_> =
-            ledger.missed.extract_if(.., |it| it.id == own && it.path == ticket.path).collect();
-        drop(ledger);
-        let reason = withdrawn.into_iter().next().map_or(Reason::Gone.to_string(), |missed| missed.reason);
-        self.list(Missed { path: ticket.path.clone(), id: ticket.stand_in, reason });
-        true
-    }
-
-    fn list(&self, missed: Missed) {
-        if lock(&self.ledger).missed.insert(missed.clone()) {
-            self.enter([Entry::Missed { path: missed.path, id: Some(missed.id), reason: missed.reason }]);
-        }
     }
 
     /// Makes all that was added durable. What a failure leaves over is tried again with the next addition.
@@ -372,22 +225,16 @@ impl Drop for Keeper {
 }
 
 fn keep_committing(keeper: &Weak<Keeper>) {
+    let mut used = Instant::now();
     while let Some(keeper) = keeper.upgrade() {
         if keeper.open.load(Relaxed) {
             keeper.commit();
         }
+        if let Some(store) = keeper.store().filter(|_| used.elapsed() >= USE_INTERVAL) {
+            store.note_use([], [keeper.key]);
+            used = Instant::now();
+        }
         drop(keeper);
         std::thread::sleep(COMMIT_INTERVAL);
-    }
-}
-
-impl From<Error> for Reason {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Refused { reason: Refusal::Changed, .. } => Self::Overwritten,
-            Error::Refused { reason: Refusal::WrongId { .. }, .. } => Self::Replaced,
-            Error::Refused { reason, .. } => Self::Refused(reason.to_string()),
-            error => Self::Store(error.to_string()),
-        }
     }
 }
