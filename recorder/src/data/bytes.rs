@@ -15,6 +15,7 @@ impl ByteOrder {
 }
 
 impl Default for ByteOrder {
+    #[inline]
     fn default() -> Self {
         Self::NATIVE
     }

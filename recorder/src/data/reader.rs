@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use super::bytes::Cursor;
-use super::header::{PIPE_HEADER, order_of};
+use super::header::{FILE_HEADER, PIPE_HEADER, order_of};
 use super::input::{Input, PART_LIMIT};
 use super::record::{RECORD_HEADER, kind};
 use super::source::{Source, Span};
@@ -13,6 +13,8 @@ use super::{ByteOrder, Cause, Error, Events, Feature, Header, Ordered, Record};
 
 /// How many records are read from one file of a directory before the file that lags most takes over.
 const TURN: u32 = 64;
+/// How often a file is opened again that changed while it was being opened.
+const ATTEMPTS: u32 = 20;
 
 /// Reads a profile's records in the order of the file, unpacked, and in constant memory.
 pub struct Reader {
@@ -78,7 +80,7 @@ impl Reader {
     /// Reads an open file from its start, or a pipe from where it is. Errors call it `name`.
     pub fn from_file(file: File, name: impl AsRef<Path>) -> Result<Self, Error> {
         if file.metadata().is_ok_and(|metadata| metadata.is_file()) {
-            Self::from_input(Input::file(file, name.as_ref())?)
+            Self::from_regular_file(&file, name.as_ref())
         } else {
             Self::from_stream(file, name)
         }
@@ -104,6 +106,23 @@ impl Reader {
             io::copy(&mut input, &mut file).map(|_| file)
         });
         Self::from_file(spooled.map_err(|error| Error::new(name, 0, error))?, name)
+    }
+
+    /// A file that is still being recorded may change between the reads of its header and its features.
+    fn from_regular_file(file: &File, name: &Path) -> Result<Self, Error> {
+        let state = || {
+            let input = Input::file(file.try_clone().map_err(|error| Error::new(name, 0, error))?, name)?;
+            Ok((input.part(0, input.size.min(FILE_HEADER), "the header")?, input))
+        };
+        let (mut header, mut input) = state()?;
+        for _ in 0..ATTEMPTS {
+            let (before, result) = ((header, input.size), Self::from_input(input));
+            (header, input) = state()?;
+            if result.is_ok() || (&header, input.size) == (&before.0, before.1) {
+                return result;
+            }
+        }
+        Self::from_input(input)
     }
 
     fn from_input(input: Input) -> Result<Self, Error> {
@@ -239,7 +258,7 @@ impl Reader {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&self, span: &Span) -> Record<'_> {
         self.view(self.sources[self.current].bytes(span), self.current, span.offset)
     }
@@ -250,7 +269,7 @@ impl Reader {
         self.current
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn view<'a>(&'a self, bytes: &'a [u8], source: usize, offset: u64) -> Record<'a> {
         Record::new(bytes, &self.header.events, &self.sources[source].name, offset)
     }

@@ -149,7 +149,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// `bytes` are at least a record's header.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(bytes: &'a [u8], events: &'a Events, origin: &'a Path, offset: u64) -> Self {
         let whole = Cursor::new(bytes, events.order());
         let kind = { whole }.u32().unwrap_or_default();
@@ -222,15 +222,26 @@ impl<'a> Record<'a> {
     /// Reads all its fields. A sample that belongs to none of the events is [`Body::Other`].
     #[inline]
     pub fn parse(&self) -> Result<Body<'a>, Error> {
-        let fields = Cursor::new(&self.bytes[RECORD_HEADER..], self.events.order());
         if self.kind != kind::SAMPLE {
-            return Body::parse(self.kind, self.misc(), fields).ok_or_else(|| self.short("a record"));
+            return Body::parse(self.kind, self.misc(), self.fields()).ok_or_else(|| self.short("a record"));
         }
-        let Some(event) = self.event.map(|event| event as usize) else { return Ok(Body::Other) };
-        match Sample::parse(fields, event, &self.events[event].attr, self.mode()) {
-            Some(sample) => Ok(Body::Sample(sample)),
-            None => Err(self.short("a sample")),
-        }
+        let mut sample = Sample::default();
+        Ok(if self.parse_sample(&mut sample)? { Body::Sample(sample) } else { Body::Other })
+    }
+
+    /// Fills in a [`Sample::default`], and says whether this is a sample of one of the events.
+    /// A sample is large, so this is faster than [`Self::parse`], which moves it.
+    #[inline(always)]
+    pub fn parse_sample(&self, into: &mut Sample<'a>) -> Result<bool, Error> {
+        let (kind::SAMPLE, Some(event)) = (self.kind, self.event) else { return Ok(false) };
+        let parsed =
+            into.parse(self.fields(), event as usize, &self.events[event as usize].attr, self.mode());
+        parsed.map(|()| true).ok_or_else(|| self.short("a sample"))
+    }
+
+    #[inline]
+    fn fields(&self) -> Cursor<'a> {
+        Cursor::new(&self.bytes[RECORD_HEADER..], self.events.order())
     }
 
     #[cold]

@@ -124,41 +124,48 @@ fn read_widths(format: u64) -> (u64, u64) {
 }
 
 impl<'a> Sample<'a> {
-    #[inline]
-    pub(super) fn parse(mut from: Cursor<'a>, event: usize, attr: &Attr, mode: CpuMode) -> Option<Self> {
+    /// Fills in a default self.
+    #[inline(always)]
+    pub(super) fn parse(
+        &mut self,
+        mut from: Cursor<'a>,
+        event: usize,
+        attr: &Attr,
+        mode: CpuMode,
+    ) -> Option<()> {
         let fields = attr.sample_type();
         let has = |field| fields & field != 0;
         let word = |from: &mut Cursor<'_>, field, absent| if has(field) { from.u64() } else { Some(absent) };
-        let mut sample = Self { event, mode, pid: -1, tid: -1, ..Self::default() };
-        sample.id = word(&mut from, IDENTIFIER, 0)?;
-        sample.ip = word(&mut from, IP, 0)?;
+        (self.event, self.mode, self.pid, self.tid) = (event, mode, -1, -1);
+        self.id = word(&mut from, IDENTIFIER, 0)?;
+        self.ip = word(&mut from, IP, 0)?;
         if has(TID) {
-            (sample.pid, sample.tid) = (from.i32()?, from.i32()?);
+            (self.pid, self.tid) = (from.i32()?, from.i32()?);
         }
-        sample.time = word(&mut from, TIME, 0)?;
-        sample.addr = word(&mut from, ADDR, 0)?;
-        sample.id = word(&mut from, ID, sample.id)?;
-        sample.stream_id = word(&mut from, STREAM_ID, 0)?;
+        self.time = word(&mut from, TIME, 0)?;
+        self.addr = word(&mut from, ADDR, 0)?;
+        self.id = word(&mut from, ID, self.id)?;
+        self.stream_id = word(&mut from, STREAM_ID, 0)?;
         if has(CPU) {
-            (sample.cpu, _) = (Some(from.u32()?), from.u32()?);
+            (self.cpu, _) = (Some(from.u32()?), from.u32()?);
         }
-        sample.period = word(&mut from, PERIOD, attr.period())?;
+        self.period = word(&mut from, PERIOD, attr.period())?;
         if has(READ) {
             let (times, each) = read_widths(attr.read_format());
             let counters = match attr.read_format() & read_format::GROUP {
                 0 => each,
                 _ => { from }.u64()?.checked_mul(each)?.checked_add(1)?,
             };
-            sample.read = from.words(counters.checked_add(times)?)?;
+            self.read = from.words(counters.checked_add(times)?)?;
         }
         if has(CALLCHAIN) {
             let count = from.u64()?;
-            sample.callchain = from.words(count)?;
+            self.callchain = from.words(count)?;
         }
         if fields & !IDENTIFIER >= RAW {
-            sample.parse_rare(from, attr)?;
+            self.parse_rare(from, attr)?;
         }
-        Some(sample)
+        Some(())
     }
 
     /// The fields after the call chain.

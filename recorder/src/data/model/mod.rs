@@ -196,7 +196,7 @@ impl Machines {
     }
 
     /// The thread and the address spaces of a sample.
-    #[inline]
+    #[inline(always)]
     pub fn space(&self, sample: &Sample<'_>) -> Space<'_> {
         let guest = || self.guests.get(&sample.pid).or_else(|| self.guests.get(&DEFAULT_GUEST));
         Space {

@@ -69,3 +69,20 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_file_is_readable_while_it_grows() {
+    let (mut writer, file) = FILE.start(plain_header());
+    std::thread::scope(|scope| {
+        let recorder = scope.spawn(move || {
+            for time in 1..300 {
+                writer.write(&sample_at(time), &SampleId::default()).and_then(|()| writer.flush()).unwrap();
+                std::thread::sleep(std::time::Duration::from_micros(200));
+            }
+        });
+        while !recorder.is_finished() {
+            let seen = Reader::from_file(file.try_clone().unwrap(), "growing").and_then(times).unwrap();
+            assert!(seen.iter().copied().eq(1..=seen.len() as u64));
+        }
+    });
+}

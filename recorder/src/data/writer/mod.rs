@@ -59,11 +59,8 @@ impl Writer {
     /// Starts the file form in `file`, which must be empty and seekable.
     pub fn file(file: File, header: Header, options: Options) -> io::Result<Self> {
         let mut writer = Self::new(Form::Pipe(Box::new(io::sink())), header, options)?;
-        // perf cannot read compressed records or tracepoints without the features that describe them.
-        let needed =
-            writer.compression.is_some() || writer.header.features.get(Feature::TRACING_DATA).is_some();
-        let early = if needed { writer.features()? } else { Features::default() };
-        let form = FileForm::start(file, &writer.header.events, &early)?;
+        // The features so far hold until the end: perf cannot read compressed records or tracepoints without.
+        let form = FileForm::start(file, &writer.header.events, &writer.features()?)?;
         (writer.position, writer.form) = (form.data_offset(), Form::File(form));
         writer.header.encode_key(&mut writer.buffer)?;
         if writer.buffer.is_empty() {
