@@ -65,6 +65,21 @@ impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Tap<R, F> {
     }
 }
 
+fn cut_short() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut short; copy it again")
+}
+
+/// Gives one message for each decompressor's way of saying that its input ended early.
+struct CutShort<R>(R);
+
+impl<R: Read> Read for CutShort<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(buffer)
+            .map_err(|error| if error.kind() == io::ErrorKind::UnexpectedEof { cut_short() } else { error })
+    }
+}
+
 /// A regular file in an archive.
 pub(super) struct Member<'a> {
     /// Relative, and with no `.` or `..`.
@@ -81,9 +96,9 @@ pub(super) fn walk(
     visit: &mut dyn FnMut(Member<'_>) -> Result<()>,
 ) -> Result<()> {
     let (header_room, may_end) = (Cell::new(Some(HEADERS)), Cell::new(false));
-    let mut archive = tar::Archive::new(Tap(decompress(input)?, |read| {
+    let mut archive = tar::Archive::new(Tap(CutShort(decompress(input)?), |read| {
         if read == 0 && !may_end.get() {
-            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is cut short"));
+            return Err(cut_short());
         }
         if let Some(room) = header_room.get() {
             header_room
@@ -93,7 +108,7 @@ pub(super) fn walk(
     }));
     for (index, entry) in archive.entries()?.enumerate() {
         let mut entry = entry.map_err(plain).with_context(|| match index {
-            0 => "it is not a tar archive, plain or compressed with xz, zstd, bzip2 or gzip".to_owned(),
+            0 => "cannot read it as a tar, plain or with xz, zstd, bzip2 or gzip".to_owned(),
             _ => format!("cannot read member {}", index + 1),
         })?;
         header_room.set(None);

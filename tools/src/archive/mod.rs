@@ -7,6 +7,7 @@ mod members;
 mod outputs;
 mod plan;
 mod restore;
+mod subject;
 mod write;
 
 pub(crate) use cache::{CacheEntry, is_packed_module, unpacked_module};

@@ -9,7 +9,8 @@ use buildidfs_store::{Blob, BuildId, Content, Entry, Error, Fact, Manifest, RawP
 use rayon::prelude::*;
 
 use super::index::{Archived, OBJECTS};
-use crate::profile::{Lead, Missing, Places, Profile, Taken, Use, id_in, take_in, write_portable};
+use super::subject::Subject;
+use crate::profile::{Lead, Missing, Need, Places, Profile, by_evidence, is_main};
 
 /// What to leave out of an archive.
 #[derive(Debug, Default)]
@@ -64,30 +65,25 @@ impl<'a> Plan<'a> {
         Self { store, selection, profiles: Vec::new(), ids, objects, missing, remarks }
     }
 
-    /// Adds a profile, after taking in whatever the store lacks of it.
+    /// Adds a profile or core, after taking in whatever the store lacks of it.
     pub(crate) fn add(
         &mut self,
         profile: Profile,
         places: &Places,
         progress: impl FnMut(u64) + Send,
     ) -> Result<()> {
-        let mut profile = profile.saved(self.store)?;
-        let taken = take_in(self.store, &profile, places, progress)?;
-        if profile.is_directory() {
-            let file = self.store.scratch_file()?;
-            write_portable(&profile, &taken, file.try_clone()?)?;
-            profile = Profile::of_file(profile.name().clone(), file);
-        }
-        let object = profile.blob()?;
+        let subject = Subject::take_in(self.store, profile, places, progress)?;
+        let object = subject.file.blob()?;
         if self.profiles.iter().any(|(known, _)| known.object == object) {
             return Ok(());
         }
-        let evidence = taken.by_evidence().into_iter();
+        let evidence = by_evidence(&subject.manifest).into_iter();
         self.remarks.extend(evidence.map(|(path, why)| format!("{path} is taken on evidence: {why}")));
-        let manifest = self.gather(&taken)?;
-        let name = self.free_name(&profile);
-        self.profiles
-            .push((Archived { name, object, key: taken.key, manifest, needs: taken.needs }, profile));
+        let (manifest, name) = (self.gather(&subject)?, self.free_name(&subject.file));
+        self.profiles.push((
+            Archived { name, object, key: subject.key, manifest, needs: subject.needs },
+            subject.file,
+        ));
         Ok(())
     }
 
@@ -117,10 +113,9 @@ impl<'a> Plan<'a> {
     }
 
     /// Chooses the objects of one profile, and returns its manifest with all that the store adds to it.
-    fn gather(&mut self, taken: &Taken) -> Result<Manifest> {
-        let mut manifest = self.completed(taken)?;
-        let hit = taken.survey.objects.iter().filter(|(_, used)| *used > Use::Mapped);
-        let hit: Vec<BuildId> = hit.filter_map(|(object, _)| id_in(&taken.manifest, object).ok()).collect();
+    fn gather(&mut self, subject: &Subject) -> Result<Manifest> {
+        let mut manifest = self.completed(subject)?;
+        let hit: Vec<BuildId> = subject.needs.iter().filter_map(Need::id).collect();
         let is_wanted = |id: &BuildId| {
             self.selection.has_id(id)
                 && (!self.selection.with_hits || hit.iter().any(|hit| id.answers_to(hit)))
@@ -159,26 +154,27 @@ impl<'a> Plan<'a> {
             Entry::Missed { .. } => true,
             Entry::Subject { .. } => false,
         });
-        self.note_gaps(taken, &manifest, &lost);
+        self.note_gaps(subject, &manifest, &lost);
         Ok(manifest)
     }
 
     /// The manifest with the files that the store serves for it besides those that it pins.
-    fn completed(&self, taken: &Taken) -> Result<Manifest> {
-        let mut manifest = taken.manifest.clone();
-        let needed = taken.needs.iter().filter_map(|need| Some((need.id()?, &need.path)));
-        let pinned = taken.manifest.entries.iter().filter_map(|entry| match entry {
+    fn completed(&self, subject: &Subject) -> Result<Manifest> {
+        let mut manifest = subject.manifest.clone();
+        let needed = subject.needs.iter().filter_map(|need| Some((need.id()?, &need.path)));
+        let pinned = subject.manifest.entries.iter().filter_map(|entry| match entry {
             Entry::File { path, fact, .. } => Some((fact.id, path)),
             _ => None,
         });
-        let known: BTreeSet<&Fact> = taken.manifest.facts().collect();
+        let known: BTreeSet<&Fact> = subject.manifest.facts().collect();
         for (id, path) in needed.chain(pinned).collect::<BTreeMap<_, _>>() {
             let Some(build) =
-                self.store.build_in(&taken.manifest, &id)?.filter(|build| build.conflict.is_empty())
+                self.store.build_in(&subject.manifest, &id)?.filter(|build| build.conflict.is_empty())
             else {
                 continue;
             };
-            let alt = build.alt.map(|alt| self.store.build_in(&taken.manifest, &alt)).transpose()?.flatten();
+            let alt =
+                build.alt.map(|alt| self.store.build_in(&subject.manifest, &alt)).transpose()?.flatten();
             let facts = build.facts.into_iter().chain(alt.into_iter().flat_map(|alt| alt.facts));
             let new = facts.filter(|fact| !known.contains(fact) && !fact.objects().is_empty());
             manifest.entries.extend(new.map(|fact| Entry::file(path.clone(), fact)));
@@ -192,21 +188,23 @@ impl<'a> Plan<'a> {
         objects.iter().try_for_each(|object| self.store.open_blob(object).map(drop)).map(|()| objects)
     }
 
-    fn note_gaps(&mut self, taken: &Taken, manifest: &Manifest, lost: &BTreeSet<Fact>) {
+    fn note_gaps(&mut self, subject: &Subject, manifest: &Manifest, lost: &BTreeSet<Fact>) {
         let is_asked_for = |missing: &Missing| missing.id.is_none_or(|id| self.selection.has_id(&id));
         let mut missing: Vec<Missing> =
-            taken.missing.iter().filter(|missing| is_asked_for(missing)).cloned().collect();
+            subject.missing.iter().filter(|missing| is_asked_for(missing)).cloned().collect();
         for fact in lost {
-            let need =
-                taken.needs.iter().find(|need| matches!(need.lead, Lead::Id(id) if fact.id.answers_to(&id)));
+            let need = subject
+                .needs
+                .iter()
+                .find(|need| matches!(need.lead, Lead::Id(id) if fact.id.answers_to(&id)));
             let reason = format!("its {} is gone from the store", fact.role.name());
-            match need.filter(|_| crate::profile::is_main(&fact.role)) {
+            match need.filter(|_| is_main(&fact.role)) {
                 Some(need) => missing.push(Missing { path: need.path.clone(), id: Some(fact.id), reason }),
                 None => _ = self.remarks.insert(format!("{}: {reason}", fact.origin.path)),
             }
         }
         let unneeded =
-            manifest.missed().filter(|(path, ..)| taken.needs.iter().all(|need| need.path != **path));
+            manifest.missed().filter(|(path, ..)| subject.needs.iter().all(|need| need.path != **path));
         for (path, id, reason) in unneeded {
             let missed = Missing { path: path.clone(), id, reason: reason.into() };
             self.remarks.insert(format!("missing, though no sample needs it: {missed}"));
@@ -214,8 +212,9 @@ impl<'a> Plan<'a> {
         let has_dwarf = |id: BuildId| {
             manifest.facts().any(|fact| fact.id == id && fact.elf().is_some_and(|elf| elf.dwarf))
         };
-        let is_needed =
-            |fact: &&Fact| taken.needs.iter().any(|need| need.id().is_some_and(|id| fact.id.answers_to(&id)));
+        let is_needed = |fact: &&Fact| {
+            subject.needs.iter().any(|need| need.id().is_some_and(|id| fact.id.answers_to(&id)))
+        };
         let programs =
             manifest.facts().filter(|fact| matches!(fact.role, Role::Executable { .. })).filter(is_needed);
         let bare: BTreeSet<String> = programs

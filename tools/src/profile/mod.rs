@@ -21,7 +21,9 @@ use buildidfs_store::{Blob, Hash, ManifestKey, RawPath, Store, printable_path};
 
 pub(crate) use self::inject::inject;
 pub(crate) use self::intake::{Intake, Places};
-pub(crate) use self::needs::{Lead, Missing, Need, Taken, id_in, is_main, is_settled, is_whole, take_in};
+pub(crate) use self::needs::{
+    Lead, Missing, Need, Taken, by_evidence, id_in, is_main, is_settled, is_whole, take_in,
+};
 pub(crate) use self::output::Output;
 pub(crate) use self::portable::{recorded_path, write_portable};
 pub(crate) use self::survey::{Survey, Use};
@@ -109,6 +111,14 @@ impl Profile {
     /// Whether it was named as `-`.
     pub(crate) fn is_stdin(&self) -> bool {
         self.name.as_bytes() == STDIN.as_bytes()
+    }
+
+    /// The key of its manifest, if it is a stored one.
+    pub(crate) fn stored_key(&self) -> Option<ManifestKey> {
+        match &self.source {
+            Source::Stored(_, stored) => Some(stored.manifest),
+            _ => None,
+        }
     }
 
     /// Whether it has the directory form.

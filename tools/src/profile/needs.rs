@@ -65,16 +65,19 @@ pub(crate) struct Taken {
 }
 
 impl Taken {
-    /// The files that were accepted although no build-id proves them, each with the evidence.
+    /// See [`by_evidence`].
     pub(crate) fn by_evidence(&self) -> BTreeSet<(&RawPath, &str)> {
-        let entries = self.manifest.entries.iter();
-        entries
-            .filter_map(|entry| match entry {
-                Entry::File { path, evidence: Some(evidence), .. } => Some((path, evidence.as_str())),
-                _ => None,
-            })
-            .collect()
+        by_evidence(&self.manifest)
     }
+}
+
+/// The files that were accepted although no build-id proves them, each with the evidence.
+pub(crate) fn by_evidence(manifest: &Manifest) -> BTreeSet<(&RawPath, &str)> {
+    let files = manifest.entries.iter().filter_map(|entry| match entry {
+        Entry::File { path, evidence: Some(evidence), .. } => Some((path, evidence.as_str())),
+        _ => None,
+    });
+    files.collect()
 }
 
 /// The id under which the store has `object`, or the reason why no id may be used for it.
@@ -132,6 +135,11 @@ impl Need {
         }
     }
 
+    /// Those of `needs` that are missing.
+    pub(crate) fn check_all(needs: &[Self], store: &Store, manifest: &Manifest) -> Result<Vec<Missing>> {
+        needs.iter().filter_map(|need| need.check(store, manifest).transpose()).collect()
+    }
+
     /// Says why the store cannot give this binary to the profile of `manifest`, if it cannot.
     pub(crate) fn check(&self, store: &Store, manifest: &Manifest) -> Result<Option<Missing>> {
         let (id, reason) = match &self.lead {
@@ -187,8 +195,7 @@ pub(crate) fn take_in(
     };
     let needs: Vec<Need> =
         used.map(|(object, _)| need(object)).collect::<BTreeSet<_>>().into_iter().collect();
-    let missing =
-        needs.iter().filter_map(|need| need.check(store, &manifest).transpose()).collect::<Result<_>>()?;
+    let missing = Need::check_all(&needs, store, &manifest)?;
     Ok(Taken { key, manifest, survey, needs, missing })
 }
 

@@ -1,5 +1,6 @@
 //! One pass over a profile, to learn what it mapped and what its samples touched.
 
+use buildidfs_recorder::data::CpuMode::{Kernel, User};
 use buildidfs_recorder::data::{Body, Error, Header, Machines, Object, ObjectId, Reader, Sample};
 
 /// How often, in records, progress is reported.
@@ -41,16 +42,15 @@ impl Survey {
             if let Some(time) = record.time() {
                 times = Some(times.map_or((time, time), |(first, last): (u64, u64)| (first, last.max(time))));
             }
-            match machines.follow(&record)? {
-                Body::Sample(sample) => {
-                    uses.note(&machines, &sample);
-                    samples += 1;
-                    if samples % REPORT_EVERY == 0 {
-                        progress(reader.position());
-                    }
+            let mut sample = Sample::default();
+            if record.parse_sample(&mut sample)? {
+                uses.note(&machines, &sample);
+                samples += 1;
+                if samples % REPORT_EVERY == 0 {
+                    progress(reader.position());
                 }
-                Body::BuildId(file) => streamed_ids.push(file),
-                _ => {}
+            } else if let Body::BuildId(file) = machines.follow(&record)? {
+                streamed_ids.push(file);
             }
         }
         let mut header = reader.header().clone();
@@ -83,7 +83,6 @@ impl Uses {
             }
         }
         for (_, address) in sample.branches.iter().enumerate().filter(|(word, _)| word % 3 != 2) {
-            use buildidfs_recorder::data::CpuMode::{Kernel, User};
             if let Some(mapping) = space.find(User, address).or_else(|| space.find(Kernel, address)) {
                 raise(mapping.object, Use::Hit);
             }

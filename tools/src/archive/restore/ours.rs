@@ -11,7 +11,7 @@ use super::{Listed, Restored};
 use crate::archive::index::Index;
 use crate::archive::members::Member;
 use crate::archive::outputs::Outputs;
-use crate::profile::{Lead, is_main};
+use crate::profile::{Lead, Need, is_main};
 
 const WRONG_HASH: &str = "its content does not have the hash that the index gives";
 
@@ -93,9 +93,7 @@ impl Arrivals {
         for profile in &index.profiles {
             let manifest = store.manifest(&profile.key)?.unwrap_or_default();
             store.note_use(manifest.ids(), [profile.key]);
-            for need in &profile.needs {
-                restored.missing.extend(need.check(store, &manifest)?);
-            }
+            restored.missing.extend(Need::check_all(&profile.needs, store, &manifest)?);
         }
         Ok(Restored { profiles: outputs.publish()?, ..restored })
     }

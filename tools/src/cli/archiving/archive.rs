@@ -10,6 +10,7 @@ use indicatif::HumanBytes;
 use super::report_missing;
 use crate::archive::{Compression, Plan, Selection};
 use crate::cli::{Context, Exit, SourceArgs, Usage};
+use crate::ingest::core::is_core;
 use crate::profile::{Output, Profile, is_profile};
 use crate::ui;
 
@@ -24,7 +25,7 @@ Example:
   buildidfs archive old.data new.data -o both.tar.zst
   buildidfs archive -o - | ssh host buildidfs restore -")]
 pub(crate) struct Args {
-    /// Files, or names of stored profiles
+    /// Profiles or core dumps: files, or the names of stored ones
     #[arg(value_name = "PROFILE", default_value = "perf.data")]
     profiles: Vec<PathBuf>,
     /// The archive, ending in .tar.xz, .tar.zst or .tar; or - for stdout [default: PROFILE.tar.xz]
@@ -61,8 +62,11 @@ impl Args {
             only: self.only.as_deref().map(ids_in).transpose()?,
         };
         let (store, places) = (context.store()?, context.places(&SourceArgs::default())?);
-        let profiles =
-            self.profiles.iter().map(|name| Profile::resolve(&store, name)).collect::<Result<Vec<_>>>()?;
+        let profiles = self
+            .profiles
+            .iter()
+            .map(|name| if is_core(name) { Profile::at(name) } else { Profile::resolve(&store, name) });
+        let profiles = profiles.collect::<Result<Vec<_>>>()?;
         let output = Output::create(&path)?;
         let mut plan = Plan::new(&store, &selection);
         for profile in profiles {
@@ -109,8 +113,8 @@ impl Args {
             _ if path == Path::new("-") && io::stdout().is_terminal() => {
                 usage("stdout is a terminal; redirect it, or name a file with -o".into())
             }
-            _ if is_profile(path) => {
-                usage(format!("{} is a profile; name another file with -o", printable_path(path)))
+            _ if is_profile(path) || is_core(path) => {
+                usage(format!("{} is a profile or a core; name another file with -o", printable_path(path)))
             }
             None if path != Path::new("-") && path.metadata().map_or(true, |stat| stat.is_file()) => {
                 usage(format!(

@@ -6,6 +6,10 @@ mod export;
 mod inject;
 mod restore;
 
+use std::path::PathBuf;
+
+use buildidfs_fuse::MountPoint;
+
 use super::{Context, Exit, SourceArgs};
 use crate::profile::{Missing, Places};
 use crate::ui;
@@ -32,7 +36,10 @@ impl Command {
 impl Context {
     /// Where the files of a stock recording are looked for.
     pub(crate) fn places(&self, sources: &SourceArgs) -> anyhow::Result<Places> {
-        let (cache, debug_dirs) = (crate::run::perfconfig::buildid_dir(), self.config.debug_dirs.clone());
+        // Our own mount may stand in for the cache. What it serves for an id need not be what ran.
+        let is_mount = |dir: &PathBuf| MountPoint::at(dir).is_ok_and(|point| point.is_mounted());
+        let cache = crate::run::perfconfig::buildid_dir().filter(|dir| !is_mount(dir));
+        let debug_dirs = self.config.debug_dirs.clone();
         Ok(Places { cache, debug_dirs, sources: self.source_roots(sources)? })
     }
 }
