@@ -115,7 +115,7 @@ impl Fs {
 
     /// Whether lookups and reads may wait for the network.
     pub(crate) fn may_wait(&self) -> bool {
-        true
+        self.view.store().has_remotes()
     }
 
     pub(crate) fn find(&self, name: Name) -> Result<Found> {

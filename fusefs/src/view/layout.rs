@@ -1,11 +1,11 @@
 //! Lays builds, lists of files and manifests out as paths.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use buildidfs_store::{Blob, Build, BuildId, Content, Entry, FileList, Manifest, Role};
+use buildidfs_store::{Blob, Build, BuildId, Content, Entry, Fact, Manifest, Result, Role, Store};
 
-use super::paths::{self, BOOTS, GDB, IDS, KALLSYMS, LINKS, SYSROOT, VDSO};
+use super::paths::{self, BOOTS, GDB, KALLSYMS, LINKS, SYSROOT, VDSO};
 use super::tree::Tree;
 use super::{Node, PRIVATE};
 
@@ -16,6 +16,8 @@ pub(super) struct Layout {
     pub(super) dwos: Option<Blob>,
     /// Whether the build also draws on the facts of another id.
     pub(super) is_derived: bool,
+    /// Whether a remote could have a better debug file.
+    pub(super) lacks_dwarf: bool,
 }
 
 impl Layout {
@@ -25,7 +27,7 @@ impl Layout {
         let (shard, rest) = id.split();
         let link = |suffix: &str| Path::new(LINKS).join(&shard).join(rest.clone() + suffix);
         let for_gdb = |suffix| Path::new(GDB).join(link(suffix));
-        let (home, vdso) = (paths::of(IDS, id), paths::of(VDSO, id));
+        let (home, vdso) = (paths::home(id), paths::of(VDSO, id));
         let mut put =
             |path: PathBuf, node: Option<Node>| node.into_iter().for_each(|node| tree.insert(&path, node));
 
@@ -64,7 +66,9 @@ impl Layout {
             tree.insert(link(""), Node::Link(Path::new("../..").join(target)));
         }
         let is_derived = build.executable.is_some_and(|file| file.is_stamped());
-        Self { tree, sources: build.sources, dwos: build.dwos, is_derived }
+        let lacks_dwarf =
+            build.conflict.is_empty() && !build.facts.iter().filter_map(Fact::elf).any(|elf| elf.dwarf);
+        Self { tree, sources: build.sources, dwos: build.dwos, is_derived, lacks_dwarf }
     }
 }
 
@@ -73,60 +77,65 @@ pub(super) fn names(build: &Build) -> BTreeSet<BuildId> {
     build.conflict.iter().map(|fact| fact.id).chain([build.id, build.id.short()]).collect()
 }
 
-/// What lies below `.src/ID`.
-pub(super) fn sources(list: FileList) -> Tree {
-    let mut tree = Tree::default();
-    list.into_iter().for_each(|(path, object)| tree.insert(path.as_path(), text(object)));
-    tree
+/// Files that are listed in objects of the store.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum List {
+    Sources(BTreeSet<Blob>),
+    Dwos(Blob),
 }
 
-/// What lies beside the binary for `.dwo` files. A debugger looks there for the name that the
-/// compiler was given, which can be any tail of the path, and checks what it finds.
-pub(super) fn dwos(list: FileList) -> Tree {
-    let mut tree = Tree::default();
-    for (path, object) in list {
-        let mut tail = path.as_path().iter();
-        while tail.next().is_some() {
-            tree.insert(tail.as_path(), text(object));
+impl List {
+    pub(super) fn lay_out(&self, store: &Store) -> Result<Tree> {
+        let mut tree = Tree::default();
+        match self {
+            Self::Sources(lists) => {
+                for list in lists {
+                    store
+                        .file_list(list)?
+                        .into_iter()
+                        .for_each(|(path, object)| tree.insert(path.as_path(), text(object)));
+                }
+                tree = tree.without_disputed();
+            }
+            // A debugger looks beside the binary for the name that the compiler was given, which
+            // can be any tail of the path, and checks what it finds.
+            Self::Dwos(list) => {
+                for (path, object) in store.file_list(list)? {
+                    let mut tail = path.as_path().iter();
+                    while tail.next().is_some() {
+                        tree.insert(tail.as_path(), text(object));
+                    }
+                }
+            }
         }
+        Ok(tree)
     }
-    tree
 }
 
 /// What only a pinned view has: the sysroot, the JIT maps, and the profile or core.
 pub(super) fn extras(manifest: &Manifest) -> Tree {
-    // A path that stood for several files has none.
-    let mut files: BTreeMap<PathBuf, BTreeSet<(Blob, bool)>> = BTreeMap::new();
-    for entry in &manifest.entries {
-        let (path, object, is_binary) = match entry {
-            Entry::File { path, fact, .. } if path.as_path().is_absolute() => {
-                let mut path = path.as_path().as_os_str().to_owned();
-                match fact.role {
-                    Role::Executable { .. } => {}
-                    Role::Dwp { .. } => path.push(".dwp"),
-                    _ => continue,
-                }
-                (path.into(), fact.object, true)
-            }
-            Entry::JitMap { pid, object } => (format!("perf-{pid}.map").into(), *object, false),
-            Entry::Subject { name, object, .. } if name.is_file_name() => {
-                (name.as_path().into(), *object, false)
-            }
-            _ => continue,
-        };
-        files.entry(path).or_default().insert((object, is_binary));
-    }
     let (mut tree, mut sysroot) = (Tree::default(), Tree::default());
     tree.insert(SYSROOT, Node::Dir);
-    for (path, objects) in files {
-        match Vec::from_iter(objects)[..] {
-            [(object, true)] => sysroot.insert(path, elf(object)),
-            [(object, false)] => tree.insert(path, private(object)),
+    for entry in &manifest.entries {
+        match entry {
+            Entry::File { path, fact, .. } if path.as_path().is_absolute() => match fact.role {
+                Role::Executable { .. } => sysroot.insert(path.as_path(), elf(fact.object)),
+                Role::Dwp { .. } => {
+                    sysroot.insert(path.as_path().with_added_extension("dwp"), elf(fact.object))
+                }
+                _ => {}
+            },
+            Entry::JitMap { pid, object } => tree.insert(format!("perf-{pid}.map"), private(*object)),
+            Entry::Subject { name, object, .. } if name.is_file_name() => {
+                tree.insert(name.as_path(), private(*object))
+            }
             _ => {}
         }
     }
-    sysroot.nodes().for_each(|(path, node)| tree.insert(Path::new(SYSROOT).join(path), node.clone()));
-    tree
+    for (path, node) in sysroot.without_disputed().nodes() {
+        tree.insert(Path::new(SYSROOT).join(path), node.clone());
+    }
+    tree.without_disputed()
 }
 
 /// Debug files have the mode of programs, so that a file which is both is one inode.

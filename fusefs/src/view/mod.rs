@@ -6,20 +6,21 @@ pub mod paths;
 mod tree;
 mod walk;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use buildidfs_store::remote::Ask;
 use buildidfs_store::{
-    Blob, Build, BuildId, Content, Entry, FileList, Manifest, ProfileName, Result, Store, SubjectKind,
+    Build, BuildId, Content, Entry, Manifest, ProfileName, Result, Role, Store, SubjectKind,
 };
 
 use self::cache::{BRIEFLY, Cache};
-use self::layout::Layout;
-use self::paths::{IDS, LINKS, PROFILES, Place, TOP};
+use self::layout::{Layout, List};
+use self::paths::{LINKS, PROFILES, Place, SOURCES, TOP};
 use self::tree::Tree;
 pub use self::walk::Nodes;
 
@@ -94,8 +95,7 @@ pub struct View {
     generation: AtomicU64,
     layouts: Cache<(BuildId, u64), Option<Layout>>,
     profiles: Cache<ProfileName, Option<View>>,
-    sources: Arc<Cache<Blob, Tree>>,
-    dwos: Arc<Cache<Blob, Tree>>,
+    lists: Arc<Cache<List, Tree>>,
 }
 
 struct Pin {
@@ -112,8 +112,7 @@ impl Pin {
 impl View {
     /// The view of the whole store.
     pub fn shared(store: Store) -> Self {
-        let lists = || Arc::new(Cache::new(8, Duration::MAX));
-        Self::new(store, None, lists(), lists())
+        Self::new(store, None, Arc::new(Cache::new(8, Duration::MAX)))
     }
 
     /// The view that holds exactly what the profile or core of `manifest` ran.
@@ -121,18 +120,13 @@ impl View {
         Self { pin: Some(Pin::new(manifest)), ..Self::shared(store) }
     }
 
-    fn new(
-        store: Store,
-        pin: Option<Arc<Pin>>,
-        sources: Arc<Cache<Blob, Tree>>,
-        dwos: Arc<Cache<Blob, Tree>>,
-    ) -> Self {
-        let (layouts, profiles) = (Cache::new(64, BRIEFLY), Cache::new(8, BRIEFLY));
-        Self { store, pin, generation: AtomicU64::new(0), layouts, profiles, sources, dwos }
+    fn new(store: Store, pin: Option<Arc<Pin>>, lists: Arc<Cache<List, Tree>>) -> Self {
+        let (layouts, profiles) = (Cache::new(256, BRIEFLY), Cache::new(8, BRIEFLY));
+        Self { store, pin, generation: AtomicU64::new(0), layouts, profiles, lists }
     }
 
     fn sibling(&self, store: Store, pin: Option<Arc<Pin>>) -> Self {
-        Self::new(store, pin, Arc::clone(&self.sources), Arc::clone(&self.dwos))
+        Self::new(store, pin, Arc::clone(&self.lists))
     }
 
     /// The same view, of what is known without asking a remote.
@@ -158,18 +152,31 @@ impl View {
     pub fn lookup(&self, path: &Path) -> Result<Option<Node>> {
         Ok(match Place::of(path) {
             Place::Root | Place::Gdb | Place::Shards | Place::Shard(_) | Place::Index => Some(Node::Dir),
-            Place::Build(id) => match &*self.layout(&id)? {
-                None => None,
-                Some(layout) => match layout.tree.get(path) {
-                    Some(node) => Some(node.clone()),
-                    None => self.listed(&id, layout, path)?.and_then(|(tree, path)| tree.get(path).cloned()),
-                },
-            },
+            Place::Build(id) => self.in_build(&id, path)?,
+            Place::AllSources(_) if self.pin.is_none() => None,
+            Place::AllSources(path) if path.as_os_str().is_empty() => Some(Node::Dir),
+            Place::AllSources(path) => self.all_sources()?.get(path).cloned(),
             Place::Profiles => self.pin.is_none().then_some(Node::Dir),
             Place::Profile(name, path) => self.in_profile(name, |view| view.lookup(path))?,
             Place::Other => self.pin.as_ref().and_then(|pin| pin.extras.get(path).cloned()),
             Place::Nowhere => None,
         })
+    }
+
+    fn in_build(&self, id: &BuildId, path: &Path) -> Result<Option<Node>> {
+        let layout = self.layout(id)?;
+        let Some(layout) = &*layout else { return Ok(None) };
+        let known = layout.tree.get(path).cloned();
+        if let Some(ask) = whom_to_ask(path).filter(|_| layout.lacks_dwarf && self.store.has_remotes()) {
+            return match self.store.seek_debug(id, ask) {
+                Ok(()) => Ok(self.lay_out(id)?.and_then(|layout| layout.tree.get(path).cloned())),
+                Err(outage) => known.map(Some).ok_or(outage),
+            };
+        }
+        match known {
+            None => Ok(self.listed(id, layout, path)?.and_then(|(tree, path)| tree.get(path).cloned())),
+            known => Ok(known),
+        }
     }
 
     /// The entries of the directory `dir`, by name. Ids are listed only if they are known
@@ -194,6 +201,7 @@ impl View {
                 }
             }
             Place::Shard(_) | Place::Index => {
+                dirs.extend((self.pin.is_some() && dir == Path::new(SOURCES)).then(|| "all".into()));
                 for shard in
                     (0..=u8::MAX).filter(|&shard| [Place::Index, Place::Shard(shard)].contains(&place))
                 {
@@ -208,6 +216,7 @@ impl View {
                     add(&layout.tree, dir);
                 }
             }
+            Place::AllSources(dir) => add(&*self.all_sources()?, dir),
             Place::Profiles => {
                 let profiles = self.store.profiles().or_else(|_| self.store.local().profiles())?;
                 dirs.extend(profiles.keys().map(|name| name.as_str().into()));
@@ -225,7 +234,7 @@ impl View {
                 Ok(None | Some(Layout { is_derived: false, .. })) => Dependence::Facts(Family::of(&id)),
                 _ => Dependence::More,
             },
-            Place::Profile(..) => Dependence::More,
+            Place::Profile(..) | Place::AllSources(_) => Dependence::More,
             _ => Dependence::None,
         }
     }
@@ -238,8 +247,11 @@ impl View {
     }
 
     fn layout(&self, id: &BuildId) -> Result<Arc<Option<Layout>>> {
-        let lay_out = || Ok(self.build(&self.store, id)?.map(|build| Layout::new(id, &build)));
-        self.layouts.get((*id, self.generation()), lay_out)
+        self.layouts.get((*id, self.generation()), || self.lay_out(id))
+    }
+
+    fn lay_out(&self, id: &BuildId) -> Result<Option<Layout>> {
+        Ok(self.build(&self.store, id)?.map(|build| Layout::new(id, &build)))
     }
 
     /// The builds to list. One with a damaged fact is left out: looking it up gives the error.
@@ -259,13 +271,25 @@ impl View {
         layout: &Layout,
         path: &'a Path,
     ) -> Result<Option<(Arc<Tree>, &'a Path)>> {
-        let (list, path, cache, lay_out): (_, _, _, fn(FileList) -> Tree) =
-            match (path.strip_prefix(paths::sources(id)), path.strip_prefix(paths::of(IDS, id))) {
-                (Ok(path), _) => (layout.sources, path, &self.sources, layout::sources),
-                (_, Ok(path)) => (layout.dwos, path, &self.dwos, layout::dwos),
-                _ => return Ok(None),
-            };
-        list.map(|list| Ok((cache.get(list, || self.store.file_list(&list).map(lay_out))?, path))).transpose()
+        let (list, path) = match (path.strip_prefix(paths::sources(id)), path.strip_prefix(paths::home(id))) {
+            (Ok(path), _) => (layout.sources.map(|list| List::Sources([list].into())), path),
+            (_, Ok(path)) => (layout.dwos.map(List::Dwos), path),
+            _ => return Ok(None),
+        };
+        list.map(|list| Ok((self.tree_of(list)?, path))).transpose()
+    }
+
+    fn all_sources(&self) -> Result<Arc<Tree>> {
+        let facts = self.pin.iter().flat_map(|pin| pin.manifest.facts());
+        let mut lists = BTreeSet::new();
+        for fact in facts.filter(|fact| matches!(fact.role, Role::Executable { .. })) {
+            lists.extend((*self.layout(&fact.id)?).as_ref().and_then(|layout| layout.sources));
+        }
+        self.tree_of(List::Sources(lists))
+    }
+
+    fn tree_of(&self, list: List) -> Result<Arc<Tree>> {
+        self.lists.get(list.clone(), || list.lay_out(&self.store))
     }
 
     /// Asks the view of a stored profile. If there is none, the answer is empty.
@@ -290,5 +314,15 @@ impl View {
             });
         }
         Ok(Some(self.sibling(self.store.clone(), Some(Pin::new(manifest)))))
+    }
+}
+
+/// Which remotes are waited for, if `path` is a debug file's. A debugger has no use for less than
+/// DWARF, but perf asks for every binary's, and should not wait for a team's store when it has symbols.
+fn whom_to_ask(path: &Path) -> Option<Ask> {
+    match path.extension() {
+        _ if path.starts_with(SOURCES) => None,
+        Some(extension) => (extension == "debug").then_some(Ask::Everyone),
+        None => path.ends_with("debug").then_some(Ask::Debuginfod),
     }
 }

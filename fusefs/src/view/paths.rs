@@ -17,12 +17,20 @@ pub const GDB: &str = ".gdb";
 /// In a pinned view, the binaries at the paths they ran from.
 pub const SYSROOT: &str = "sysroot";
 
+/// In a pinned view, the sources of all its ids together, for the tools that take only one prefix.
+pub const ALL_SOURCES: &str = ".src/all";
+
 /// The directories that every view has.
 pub(super) const TOP: [&str; 7] = [LINKS, GDB, IDS, SOURCES, KALLSYMS, BOOTS, VDSO];
 
 /// The binary with this id.
 pub fn executable(id: &BuildId) -> PathBuf {
-    of(IDS, id).join("elf")
+    home(id).join("elf")
+}
+
+/// The directory that holds it, with its debug files.
+pub fn home(id: &BuildId) -> PathBuf {
+    of(IDS, id)
 }
 
 /// The directory that stands for `/` in the paths of its sources.
@@ -48,6 +56,8 @@ pub(crate) enum Place<'a> {
     Index,
     /// Something that the build with this id may have.
     Build(BuildId),
+    /// `.src/all`, and a path below it, which may be empty.
+    AllSources(&'a Path),
     /// `.profiles`.
     Profiles,
     /// `.profiles/NAME`, and a path below it, which may be empty.
@@ -70,6 +80,7 @@ impl<'a> Place<'a> {
             (PROFILES, Some((name, rest))) => Self::Profile(name, rest),
             (top, _) if !TOP.contains(&top) => Self::Other,
             (_, None) => Self::Index,
+            (SOURCES, Some((name, rest))) if name == "all" => Self::AllSources(rest),
             (_, Some((id, _))) => parse_id(id).map_or(Self::Nowhere, Self::Build),
         }
     }

@@ -13,7 +13,11 @@ const PATH_MAX: usize = 4096;
 
 /// Nodes by relative path. Directories come into being as they are needed.
 #[derive(Debug, Default)]
-pub(super) struct Tree(BTreeMap<PathBuf, BTreeMap<OsString, Node>>);
+pub(super) struct Tree {
+    dirs: BTreeMap<PathBuf, BTreeMap<OsString, Node>>,
+    /// The files for which something else was offered too.
+    disputed: Vec<(PathBuf, OsString)>,
+}
 
 impl Tree {
     /// Puts `node` where opening `path` below the root leads, and makes every directory on the
@@ -29,7 +33,7 @@ impl Tree {
         for component in parent.components() {
             match component {
                 Component::Normal(name) => {
-                    if *self.0.entry(dir.clone()).or_default().entry(name.into()).or_insert(Node::Dir)
+                    if *self.dirs.entry(dir.clone()).or_default().entry(name.into()).or_insert(Node::Dir)
                         != Node::Dir
                     {
                         return;
@@ -40,20 +44,34 @@ impl Tree {
                 _ => {}
             }
         }
-        self.0.entry(dir).or_default().entry(name.into()).or_insert(node);
+        let there =
+            self.dirs.entry(dir.clone()).or_default().entry(name.into()).or_insert_with(|| node.clone());
+        if *there != node && *there != Node::Dir {
+            self.disputed.push((dir, name.into()));
+        }
+    }
+
+    /// Leaves out each path that stood for several files, since any of them could be the wrong one.
+    pub(super) fn without_disputed(mut self) -> Self {
+        for (dir, name) in std::mem::take(&mut self.disputed) {
+            self.dirs.entry(dir).or_default().remove(&name);
+        }
+        self
     }
 
     pub(super) fn get(&self, path: &Path) -> Option<&Node> {
-        self.0.get(path.parent()?)?.get(path.file_name()?)
+        self.dirs.get(path.parent()?)?.get(path.file_name()?)
     }
 
     pub(super) fn children(&self, dir: &Path) -> impl Iterator<Item = (&OsString, &Node)> + use<'_> {
-        self.0.get(dir).into_iter().flatten()
+        self.dirs.get(dir).into_iter().flatten()
     }
 
     /// Every node, directories before what they hold.
     pub(super) fn nodes(&self) -> impl Iterator<Item = (PathBuf, &Node)> {
-        self.0.iter().flat_map(|(dir, children)| children.iter().map(|(name, node)| (dir.join(name), node)))
+        self.dirs
+            .iter()
+            .flat_map(|(dir, children)| children.iter().map(|(name, node)| (dir.join(name), node)))
     }
 }
 
@@ -73,5 +91,10 @@ mod tests {
         let paths: Vec<_> = tree.nodes().map(|(path, _)| path).collect();
         assert_eq!(paths, ["build", "up", "build/obj", "build/src", "build/src/a.c"].map(PathBuf::from));
         assert_eq!(tree.get(Path::new("build")), Some(&Node::Dir));
+
+        tree.insert("/up", Node::Link("/../../up".into()));
+        tree.insert("/build/src/a.c", Node::Link("another".into()));
+        let tree = tree.without_disputed();
+        assert!(tree.get(Path::new("up")).is_some() && tree.get(Path::new("build/src/a.c")).is_none());
     }
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use buildidfs_store::{BuildId, Content, Result};
 
 use super::layout::{self, Layout};
-use super::paths::{self, IDS, TOP};
+use super::paths::{self, ALL_SOURCES, TOP};
 use super::{Node, View, modified};
 use crate::Fault;
 
@@ -23,7 +23,7 @@ impl View {
         let Some(build) = self.build(&self.store, id)? else { return Ok(nodes) };
         for name in BTreeSet::from([*id, build.id, build.id.short()]) {
             let layout = Layout::new(&name, &build);
-            for root in [paths::sources(&name), paths::of(IDS, &name)] {
+            for root in [paths::sources(&name), paths::home(&name)] {
                 if let Some((tree, _)) = self.listed(&name, &layout, &root)? {
                     nodes.extend(tree.nodes().map(|(path, node)| (root.join(path), node.clone())));
                 }
@@ -42,12 +42,17 @@ impl View {
         Ok(ids)
     }
 
-    /// The part of the view that has `ids`, their dwz files, and if it is pinned, the sysroot and JIT maps.
+    /// The part of the view that has `ids`, their dwz files, and if it is pinned, all that only a pinned view has.
     pub fn excerpt(&self, ids: impl IntoIterator<Item = BuildId>) -> Result<Nodes> {
         let mut nodes: Nodes = TOP.map(|dir| (dir.into(), Node::Dir)).into();
         nodes.extend(
             self.pin.iter().flat_map(|pin| pin.extras.nodes()).map(|(path, node)| (path, node.clone())),
         );
+        if self.pin.is_some() {
+            let root = Path::new(ALL_SOURCES);
+            nodes.insert(root.into(), Node::Dir);
+            nodes.extend(self.all_sources()?.nodes().map(|(path, node)| (root.join(path), node.clone())));
+        }
         for id in ids {
             let alt = self.build(&self.store, &id)?.and_then(|build| build.alt);
             for id in alt.iter().chain([&id]) {
