@@ -2,6 +2,7 @@
 
 mod daemon;
 mod mount;
+mod run;
 
 use super::{Context, Exit};
 
@@ -9,6 +10,7 @@ use super::{Context, Exit};
 pub(crate) enum Command {
     Mount(mount::MountArgs),
     Umount(mount::UmountArgs),
+    Run(run::RunArgs),
 }
 
 impl Command {
@@ -16,6 +18,7 @@ impl Command {
         match self {
             Self::Mount(args) => args.run(context),
             Self::Umount(args) => args.run(),
+            Self::Run(args) => args.run(context),
         }
     }
 }

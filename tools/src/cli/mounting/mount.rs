@@ -4,11 +4,9 @@ use std::fs::DirBuilder;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use buildidfs_fuse::{Fault, Log, Mount, MountError, MountOptions, MountPoint, View};
+use buildidfs_fuse::{Log, Mount, MountError, MountOptions, MountPoint, View};
 use buildidfs_store::printable_path;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -133,17 +131,11 @@ fn explain(error: MountError) -> anyhow::Error {
     anyhow!("{}; {advice}", format!("{:#}", anyhow::Error::from(error)).trim_end())
 }
 
-/// Logs with the time and the mount point. Tools retry, so a fault that was just logged is not repeated.
+/// Logs with the time and the mount point.
 fn log(dir: &Path) -> Log {
-    let (dir, last) = (printable_path(dir), Mutex::new((String::new(), Instant::now())));
-    Box::new(move |fault: Fault| {
-        let message = format!("{:#}", anyhow::Error::from(fault));
-        if let Ok(mut last) = last.lock()
-            && (last.0 != message || last.1.elapsed() > Duration::from_secs(10))
-        {
-            let line = format!("{:.0} {dir}: {message}\n", jiff::Timestamp::now());
-            let _ = io::stderr().write_all(line.as_bytes());
-            *last = (message, Instant::now());
-        }
+    let dir = printable_path(dir);
+    crate::run::log(move |message| {
+        let _ =
+            io::stderr().write_all(format!("{:.0} {dir}: {message}\n", jiff::Timestamp::now()).as_bytes());
     })
 }

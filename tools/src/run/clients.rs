@@ -1,0 +1,131 @@
+//! What each tool must be told in order to use the tree.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use buildidfs_fuse::paths;
+
+/// The programs that `run` knows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Client {
+    Perf,
+    Gdb,
+    Lldb,
+    Objdump,
+    /// Takes a binary, and needs no options.
+    Inspector,
+    Other,
+}
+
+impl Client {
+    /// Knows `perf_6.1`, `gdb-multiarch`, `rust-lldb`, `aarch64-linux-gnu-objdump` and their like.
+    pub(super) fn of(program: &OsStr) -> Self {
+        let name = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
+        let is_variant = |word: &&str| *word == "multiarch" || word.starts_with(|c: char| c.is_ascii_digit());
+        match name.rsplit(['-', '_']).find(|word| !is_variant(word)) {
+            Some("perf") if name.starts_with("perf") => Self::Perf,
+            Some("gdb") => Self::Gdb,
+            Some("lldb") => Self::Lldb,
+            Some("objdump") => Self::Objdump,
+            Some("readelf" | "nm" | "addr2line") => Self::Inspector,
+            _ => Self::Other,
+        }
+    }
+
+    pub(super) fn takes_binaries(self) -> bool {
+        !matches!(self, Self::Perf | Self::Other)
+    }
+}
+
+/// Where a debugger is to look.
+pub(super) struct Directories<'a> {
+    pub(super) tree: &'a Path,
+    /// What stands for `/` in the paths of sources.
+    pub(super) sources: Option<PathBuf>,
+    /// For a core, what stands for `/` in the paths of binaries.
+    pub(super) sysroot: Option<PathBuf>,
+    /// Where there may be `.dwo` files.
+    pub(super) split_dwarf: Vec<PathBuf>,
+}
+
+impl Directories<'_> {
+    pub(super) fn for_gdb(self) -> Vec<OsString> {
+        let mut debug = join(["set debug-file-directory ".as_ref(), self.tree.as_os_str()]);
+        for directory in [self.tree.join(paths::GDB), "/usr/lib/debug".into()].iter().chain(&self.split_dwarf)
+        {
+            debug.extend([":".as_ref(), directory.as_os_str()]);
+        }
+        let sysroot = self.sysroot.map(|root| join(["set sysroot ".as_ref(), root.as_os_str()]));
+        let sources =
+            self.sources.map(|root| join(["set substitute-path / ".as_ref(), &quoted(&root.join(""))]));
+        each_after("-iex", [Some(debug), sysroot, sources])
+    }
+
+    pub(super) fn for_lldb(self) -> Vec<OsString> {
+        let setting = |command: &str, path: &Path| join([command.as_ref(), &quoted(path)]);
+        let debug = setting("settings append target.debug-file-search-paths ", self.tree);
+        let sysroot = self.sysroot.map(|root| setting("platform select remote-linux --sysroot ", &root));
+        let sources = self.sources.map(|root| setting("settings append target.source-map / ", &root));
+        each_after("-O", [Some(debug), sysroot, sources])
+    }
+}
+
+/// Whether an argument of objdump is `--source`, or has `S` among its letters.
+pub(super) fn shows_source(arg: &OsString) -> bool {
+    match arg.as_bytes() {
+        [b'-', b'-', long @ ..] => long.starts_with(b"source"),
+        [b'-', letters @ ..] => letters.contains(&b'S'),
+        _ => false,
+    }
+}
+
+/// Whether what follows this option of objdump can be a path, and not the name of a symbol or a section.
+pub(super) fn is_objdump_path(option: &[u8], is_joined: bool) -> bool {
+    match option {
+        b"-I" | b"--include" | b"--prefix" => true,
+        b"-j" | b"--section" | b"-M" | b"-b" | b"-m" => false,
+        _ => !is_joined,
+    }
+}
+
+/// The option that gives objdump, or perf for objdump, the sources below `root`.
+pub(super) fn prefix_option(root: &Path) -> OsString {
+    join(["--prefix=".as_ref(), root.as_os_str()])
+}
+
+fn each_after(option: &str, commands: impl IntoIterator<Item = Option<OsString>>) -> Vec<OsString> {
+    commands.into_iter().flatten().flat_map(|command| [option.into(), command]).collect()
+}
+
+fn join<const N: usize>(parts: [&OsStr; N]) -> OsString {
+    parts.into_iter().collect()
+}
+
+/// One word for a shell, gdb or lldb, whatever it holds.
+pub(super) fn quoted(word: &(impl AsRef<OsStr> + ?Sized)) -> OsString {
+    let parts: Vec<_> = word.as_ref().as_bytes().split(|&byte| byte == b'\'').collect();
+    OsString::from_vec([b"'", &parts.join(&b"'\"'\"'"[..])[..], b"'"].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn knows_tools_under_the_names_that_distributions_give_them() {
+        for (program, client) in [
+            ("/usr/bin/perf_6.1", Client::Perf),
+            ("gdb-multiarch", Client::Gdb),
+            ("rust-lldb", Client::Lldb),
+            ("lldb-14", Client::Lldb),
+            ("aarch64-linux-gnu-objdump", Client::Objdump),
+            ("eu-addr2line", Client::Inspector),
+            ("gdb-add-index", Client::Other),
+            ("test-perf", Client::Other),
+            ("/opt/perf/sh", Client::Other),
+        ] {
+            assert_eq!(Client::of(program.as_ref()), client, "{program}");
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Turns a plan into the command that is run.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use buildidfs_fuse::paths;
+use buildidfs_store::{RawPath, Role, printable_path};
+
+use super::{Named, Plan};
+use crate::run::clients::{self, Client, Directories};
+use crate::run::operand::Operand;
+use crate::run::scratch::Scratch;
+use crate::run::{perf, wrappers};
+use crate::{profile, ui};
+
+const MAX_EDITS_NAMED: usize = 10;
+const NO_SOURCES: &str =
+    "no sources were kept for this build; `record` and `add` keep those under --source-root";
+
+impl Plan {
+    /// The command, with what it names replaced by paths in `tree`, and with the options that point it there.
+    pub(in crate::run) fn command(&self, tree: &Path, scratch: &Scratch) -> Result<Command> {
+        let mut args = self.args.clone();
+        for (operand, named) in &self.named {
+            let path = match named {
+                Named::Profile { profile, taken, make_portable: true } => {
+                    let name = operand.get(&args).file_name().unwrap_or("perf.data".as_ref());
+                    let path = scratch.make_dir(format!("profile-{}", operand.index()))?.join(name);
+                    let write = || profile::write_portable(profile, taken, File::create_new(&path)?);
+                    write()
+                        .with_context(|| format!("cannot write the portable form of {}", profile.name()))?;
+                    path
+                }
+                Named::Core { stored: Some(name), .. } => tree.join(name),
+                Named::Id(id) => tree.join(paths::executable(id)),
+                _ => continue,
+            };
+            operand.set(&mut args, &path);
+        }
+
+        let mut command = Command::new(wrappers::find(&args[0]).unwrap_or_else(|| args[0].clone().into()));
+        command.arg0(&args[0]);
+        match self.client {
+            Client::Perf => self.point_perf(&mut args, &mut command, tree, scratch),
+            Client::Objdump => self.point_objdump(&mut args, &mut command, tree),
+            Client::Gdb | Client::Lldb => self.point_debugger(&mut args, tree),
+            Client::Inspector | Client::Other => {}
+        }
+        command.args(&args[1..]);
+        Ok(command)
+    }
+
+    fn point_perf(&self, args: &mut Vec<OsString>, command: &mut Command, tree: &Path, scratch: &Scratch) {
+        let Some((at, name @ ("annotate" | "report" | "top"))) = perf::subcommand(args) else { return };
+        // perf looks for objdump in its own directories before the PATH, and in this one first.
+        command.env("PERF_EXEC_PATH", wrappers::directory(scratch));
+        if !self.named.is_empty() {
+            // The stand-in for objdump knows better, but a cross objdump or the user's own has none.
+            let sources = tree.join(paths::ALL_SOURCES);
+            if name == "annotate" && !has_entries(&sources) && !has_prefix(args) {
+                ui::note(NO_SOURCES);
+            }
+            args.insert(at + 1, clients::prefix_option(&sources));
+        }
+    }
+
+    fn point_objdump(&self, args: &mut Vec<OsString>, command: &mut Command, tree: &Path) {
+        let mut ids = self.ids();
+        ids.retain(|id| tree.join(paths::home(id)).exists());
+        let sources = tree.join(match Vec::from_iter(ids)[..] {
+            [] => return,
+            [id] => paths::sources(&id),
+            _ => paths::ALL_SOURCES.into(),
+        });
+        if args.iter().any(clients::shows_source) && !has_entries(&sources) && !has_prefix(args) {
+            ui::note(NO_SOURCES);
+        }
+        // objdump looks for a debug file by its id only below the working directory.
+        command.current_dir(tree);
+        for operand in Operand::all(args, &["-I"]) {
+            let path = operand.get(args);
+            if operand.option(args) == b"--prefix" && path.ends_with(paths::ALL_SOURCES) {
+                operand.set(args, &sources);
+            } else if clients::is_objdump_path(operand.option(args), operand.is_joined())
+                && let Some(path) = std::path::absolute(path).ok().filter(|path| path.exists())
+            {
+                operand.set(args, &path);
+            }
+        }
+        args.insert(1, clients::prefix_option(&sources));
+    }
+
+    fn point_debugger(&self, args: &mut Vec<OsString>, tree: &Path) {
+        let core = self.named.iter().find_map(|(_, named)| match named {
+            Named::Core { manifest, executable, .. } => Some((manifest, executable)),
+            _ => None,
+        });
+        let sysroot = core.map(|_| tree.join(paths::SYSROOT));
+        if let Some(((_, executable), sysroot)) = core.zip(sysroot.as_ref()) {
+            self.name_what_ran(args, executable.as_ref().map(RawPath::as_path), sysroot);
+        }
+        let first = self.named.iter().find_map(|(_, named)| named.id());
+        let sources =
+            if core.is_some() { Some(paths::ALL_SOURCES.into()) } else { first.as_ref().map(paths::sources) };
+        let sources = sources.map(|sources| tree.join(sources)).filter(|sources| has_entries(sources));
+        let facts = core.into_iter().flat_map(|(manifest, _)| manifest.facts());
+        let split = facts.filter(|fact| matches!(fact.role, Role::Dwos { .. })).map(|fact| fact.id);
+        let split_dwarf = split.chain(first).map(|id| tree.join(paths::home(&id))).collect();
+
+        if let Some(sources) = sources.as_ref().filter(|_| self.client == Client::Lldb) {
+            warn_of_edits(sources);
+        }
+        let directories = Directories { tree, sources, sysroot, split_dwarf };
+        let options = if self.client == Client::Gdb { directories.for_gdb() } else { directories.for_lldb() };
+        args.splice(1..1, options);
+    }
+
+    /// Swaps the program beside a core for the file that ran, or adds it if none is named.
+    fn name_what_ran(&self, args: &mut Vec<OsString>, executable: Option<&Path>, sysroot: &Path) {
+        let mut is_named = !self.ids().is_empty();
+        for operand in Operand::all(args, &[]) {
+            if let Some(ran) = as_it_ran(operand.get(args), sysroot) {
+                operand.set(args, &ran);
+                is_named = true;
+            }
+        }
+        if let Some(ran) = executable.filter(|_| !is_named).and_then(|path| as_it_ran(path, sysroot)) {
+            args.splice(1..1, [if self.client == Client::Gdb { "-se" } else { "--file" }.into(), ran.into()]);
+        }
+    }
+}
+
+/// The file that was at `path` when the core was dumped. It may have been rebuilt or deleted since.
+fn as_it_ran(path: &Path, sysroot: &Path) -> Option<PathBuf> {
+    let spellings = [std::path::absolute(path), path.canonicalize()].into_iter().flatten();
+    spellings.filter_map(|path| Some(sysroot.join(path.strip_prefix("/").ok()?))).find(|ran| ran.is_file())
+}
+
+/// lldb turns to its source map only for a file that is missing, so it shows an edited one as it is now.
+fn warn_of_edits(sources: &Path) {
+    let edited = |kept: walkdir::DirEntry| {
+        let today = Path::new("/").join(kept.path().strip_prefix(sources).ok()?);
+        let differs = today.is_file() && fs::read(&today).ok()? != fs::read(kept.path()).ok()?;
+        differs.then_some(today)
+    };
+    for path in walkdir::WalkDir::new(sources).into_iter().flatten().filter_map(edited).take(MAX_EDITS_NAMED)
+    {
+        let path = printable_path(path);
+        ui::warn(format_args!(
+            "{path} has changed since the build, and lldb will show it as it is now; gdb would not"
+        ));
+    }
+}
+
+fn has_entries(dir: &Path) -> bool {
+    dir.read_dir().is_ok_and(|mut entries| entries.next().is_some())
+}
+
+fn has_prefix(args: &[OsString]) -> bool {
+    Operand::all(args, &[]).iter().any(|operand| operand.option(args) == b"--prefix")
+}

@@ -1,0 +1,201 @@
+//! What a command line names in the store: profiles, cores and binaries.
+
+mod command;
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use buildidfs_fuse::MountPoint;
+use buildidfs_store::{
+    BuildId, Entry, Manifest, RawPath, Store, SubjectKind, build_id_of, open_regular, printable,
+};
+use rustix::fs::FileType;
+
+use super::clients::Client;
+use super::jit::{self, LentMap};
+use super::operand::Operand;
+use super::perf;
+use crate::cli::storing::ids;
+use crate::ingest::core;
+use crate::profile::{self, Places, Profile, Taken};
+use crate::ui;
+
+/// Fewer digits than this are more likely an address or a count than the start of an id.
+const MIN_ID_DIGITS: usize = 6;
+
+/// What an operand turned out to be.
+enum Named {
+    Profile {
+        profile: Profile,
+        taken: Box<Taken>,
+        make_portable: bool,
+    },
+    /// `stored` is its name in the pinned tree, if it was asked for by its name in the store.
+    Core {
+        manifest: Manifest,
+        stored: Option<PathBuf>,
+        executable: Option<RawPath>,
+    },
+    /// An id, or the start of one.
+    Id(BuildId),
+    /// An ELF file with this id.
+    Binary(BuildId),
+}
+
+pub(super) struct Plan {
+    args: Vec<OsString>,
+    client: Client,
+    named: Vec<(Operand, Named)>,
+}
+
+impl Plan {
+    /// Looks at the arguments, and takes in what the profiles and cores among them need.
+    pub(super) fn new(mut args: Vec<OsString>, store: &Store, places: &Places) -> Result<Self> {
+        let (client, mut named) = (Client::of(&args[0]), Vec::new());
+        if client == Client::Perf {
+            let stdin = rustix::fs::fstat(std::io::stdin()).map(|stat| FileType::from_raw_mode(stat.st_mode));
+            let reading = perf::reading(&mut args, stdin == Ok(FileType::Fifo), profile::is_profile)
+                .unwrap_or_default();
+            for input in reading.inputs {
+                let path = input.get(&args);
+                // perf is left to read a pipe, or to say what is wrong with a file.
+                if profile::is_profile(path) || path.symlink_metadata().is_err() {
+                    let profile = Profile::resolve(store, path)?;
+                    let make_portable = reading.resolves_symbols || !profile::is_profile(path);
+                    named.push((input, take_profile(profile, make_portable, store, places)?));
+                }
+            }
+        } else {
+            for operand in Operand::all(&args, &[]) {
+                named.extend(identify(operand, &args, client, store, places)?.map(|found| (operand, found)));
+            }
+        }
+        Ok(Self { args, client, named })
+    }
+
+    /// What the tree is pinned to, if a profile or core is named.
+    pub(super) fn manifest(&self) -> Option<Manifest> {
+        let parts = self.named.iter().filter_map(|(_, named)| {
+            let (mut manifest, needs_subject) = match named {
+                Named::Profile { taken, .. } => (taken.manifest.clone(), false),
+                Named::Core { manifest, stored, .. } => (manifest.clone(), stored.is_some()),
+                Named::Id(_) | Named::Binary(_) => return None,
+            };
+            manifest.entries.retain(|entry| needs_subject || !matches!(entry, Entry::Subject { .. }));
+            Some(manifest)
+        });
+        parts.reduce(|a, b| [a, b].into_iter().collect())
+    }
+
+    /// The ids of the binaries that are named.
+    pub(super) fn ids(&self) -> BTreeSet<BuildId> {
+        self.named.iter().filter_map(|(_, named)| named.id()).collect()
+    }
+
+    /// Whether it is a perf that only adds to its cache.
+    pub(super) fn writes_only(&self) -> bool {
+        self.client == Client::Perf
+            && perf::subcommand(&self.args)
+                .is_some_and(|(_, name)| matches!(name, "record" | "stat" | "buildid-cache"))
+    }
+
+    /// Whether the tree of the run around this one has all that is named.
+    pub(super) fn can_use(&self, outer: &Path) -> bool {
+        let has = |id: &BuildId| outer.join(buildidfs_fuse::paths::home(id)).exists();
+        let is_mounted = || MountPoint::at(outer).is_ok_and(|point| point.is_mounted());
+        self.manifest().is_none() && (is_mounted() || self.ids().iter().all(has))
+    }
+
+    /// Puts the profiles' JIT maps where perf looks for them.
+    pub(super) fn lend_jit_maps(&self, store: &Store) -> Vec<LentMap> {
+        let manifest = self.manifest().filter(|_| self.client == Client::Perf).unwrap_or_default();
+        let lend = |entry: &Entry| {
+            let Entry::JitMap { pid, object } = entry else { return None };
+            let lend = || anyhow::Ok(jit::lend(*pid, &store.open_blob(object)?.map()?)?);
+            let complain =
+                |error| ui::warn(format_args!("cannot put a JIT map at /tmp/perf-{pid}.map: {error:#}"));
+            lend().map_err(complain).ok().flatten()
+        };
+        manifest.entries.iter().filter_map(lend).collect()
+    }
+}
+
+impl Named {
+    fn id(&self) -> Option<BuildId> {
+        match self {
+            Self::Id(id) | Self::Binary(id) => Some(*id),
+            _ => None,
+        }
+    }
+}
+
+fn take_profile(profile: Profile, make_portable: bool, store: &Store, places: &Places) -> Result<Named> {
+    let progress = ui::byte_progress(&format!("reading {}", profile.name()), None);
+    let taken = profile::take_in(store, &profile, places, |read| progress.set_position(read))?;
+    taken.missing.iter().for_each(|missing| ui::warn(format_args!("missing: {missing}")));
+    store.note_use([], [taken.key]);
+    Ok(Named::Profile { profile, taken: taken.into(), make_portable })
+}
+
+fn identify(
+    operand: Operand,
+    args: &[OsString],
+    client: Client,
+    store: &Store,
+    places: &Places,
+) -> Result<Option<Named>> {
+    let (path, option) = (operand.get(args), operand.option(args));
+    if client == Client::Other && matches!(option, b"-o" | b"--output") {
+        return Ok(None);
+    }
+    Ok(if profile::is_profile(path) {
+        Some(take_profile(Profile::at(path)?, false, store, places)?)
+    } else if core::is_core(path) {
+        Some(take_core(path, store, places)?)
+    } else if !client.takes_binaries() {
+        None
+    } else if let Ok((file, _)) = open_regular(path) {
+        build_id_of(file).ok().flatten().map(Named::Binary)
+    } else if matches!(client, Client::Gdb | Client::Lldb) && matches!(option, b"-c" | b"--core" | b"-core") {
+        stored_core(path, store)?
+    } else if path.symlink_metadata().is_err() {
+        stored_id(path, store)?.map(Named::Id)
+    } else {
+        None
+    })
+}
+
+fn take_core(path: &Path, store: &Store, places: &Places) -> Result<Named> {
+    let core::Taken { manifest, executable, .. } = core::take_in(store, path, places)?;
+    for (path, _, reason) in manifest.missed() {
+        ui::warn(format_args!("missing: {path}: {}", printable(reason)));
+    }
+    Ok(Named::Core { manifest, stored: None, executable })
+}
+
+fn stored_core(name: &Path, store: &Store) -> Result<Option<Named>> {
+    let Some(name) = name.to_str().and_then(|name| name.parse().ok()) else { return Ok(None) };
+    let Some(core) = store.profile(&name)? else { return Ok(None) };
+    let manifest = store.manifest(&core.manifest)?.unwrap_or_default();
+    let file = manifest.entries.iter().find_map(|entry| match entry {
+        Entry::Subject { kind: SubjectKind::Core, name, .. } if name.is_file_name() => {
+            Some(name.as_path().to_owned())
+        }
+        _ => None,
+    });
+    let stored = Some(file.with_context(|| format!("{name} is a stored profile, not a core"))?);
+    Ok(Some(Named::Core { manifest, stored, executable: None }))
+}
+
+/// The id that `word` stands for. Digits that match none may be an address, unless they are as many as an id has.
+fn stored_id(word: &Path, store: &Store) -> Result<Option<BuildId>> {
+    match word.to_str() {
+        Some(id) if id.len() >= 2 * BuildId::PERF_LEN && id.parse::<BuildId>().is_ok() => {
+            ids::resolve(store, id).map(Some)
+        }
+        Some(digits) if digits.len() >= MIN_ID_DIGITS => ids::find(store, digits),
+        _ => Ok(None),
+    }
+}
