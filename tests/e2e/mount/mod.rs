@@ -1,1 +1,52 @@
-//! End-to-end tests: mount.
+//! The mount, and `run`.
+
+mod additions;
+mod clients;
+mod lazy;
+mod lifecycle;
+mod model;
+mod run;
+mod tree;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use crate::support::{Run, Sandbox, build_id};
+
+/// Builds `app` with `hot` as its hot function, adds it, and returns its id.
+fn stored_app(sandbox: &Sandbox, hot: &str, flags: &[&str]) -> String {
+    let app = sandbox.spinner("app", hot, flags);
+    sandbox.buildidfs(&["add", "app"]).ok();
+    build_id(app)
+}
+
+/// The names in a directory.
+#[track_caller]
+fn names(dir: impl AsRef<Path>) -> BTreeSet<String> {
+    dir.as_ref().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+fn set<const N: usize>(names: [&str; N]) -> BTreeSet<String> {
+    names.map(String::from).into()
+}
+
+fn is_mounted(dir: impl AsRef<Path>) -> bool {
+    let table = std::fs::read_to_string("/proc/self/mounts").unwrap();
+    table.lines().filter_map(|line| line.split(' ').nth(1)).any(|point| Path::new(point).starts_with(&dir))
+}
+
+/// What the sandbox's daemons have logged.
+fn log(sandbox: &Sandbox) -> String {
+    String::from_utf8(sandbox.read("home/.local/state/buildidfs/mount.log")).unwrap()
+}
+
+#[test]
+fn the_guide_to_annotating_works() {
+    require!("fuse", "perf-events", "perf", "objdump");
+    let sandbox = Sandbox::new();
+    sandbox.write("app.c", std::fs::read(crate::support::fixture("spin.c")).unwrap());
+    let output = sandbox.guide("docs/annotate.md", &[]).ok();
+    // Each of its four commands shows the function with its source.
+    let listings = output.stdout.split("<hot_function>:").skip(1);
+    assert_eq!(listings.filter(|listing| listing.contains("the hot line")).count(), 4, "{output}");
+}
