@@ -118,10 +118,16 @@ impl Lazy {
         let claim = Claim(self.clone(), index..index + 1);
         let frame = Arc::new(match this.cache.as_ref().and_then(|cache| cache.frame(&this.table, index)) {
             Some(frame) => frame,
-            None => self.fetch(&claim)?,
+            None => self.fetch(&claim).or_else(|error| self.raw_frame(index).ok_or(error))?,
         });
         lock(&this.state).note(index, frame.clone());
         Ok(frame)
+    }
+
+    fn raw_frame(&self, index: usize) -> Option<Vec<u8>> {
+        let range = self.0.table.content(index);
+        let mut frame = vec![0; (range.end - range.start) as usize];
+        self.0.supply.raw()?.read_at(&mut frame, range.start).ok().map(|_| frame)
     }
 
     /// Fetches and checks frames, keeps them in the cache, and returns the last.

@@ -79,6 +79,12 @@ impl Link {
 }
 
 impl Supply {
+    /// The object's raw form, if that has come into the store since it was opened.
+    pub(super) fn raw(&self) -> Option<Reader> {
+        let Self::Remote { store, object, .. } = self else { return None };
+        store.local().open_blob(object).ok().filter(|reader| reader.file().is_some())
+    }
+
     /// Runs `fetch` on the pack that served last. If that fails, each remote is searched afresh.
     pub(super) fn using<T>(&self, fetch: impl Fn(&Link) -> Result<T>) -> Result<T> {
         let (store, object, accept, current) = match self {

@@ -76,6 +76,14 @@ impl Address {
         matches!(self.0, Place::Debuginfod(_))
     }
 
+    /// The path, if this is a directory.
+    pub fn directory(&self) -> Option<&std::path::Path> {
+        match &self.0 {
+            Place::Directory(root) => Some(root),
+            _ => None,
+        }
+    }
+
     /// Reaches the store at this address, which must exist.
     pub fn connect(&self) -> crate::Result<Arc<dyn Remote>> {
         self.open(Patience::Long).and_then(|remote| remote.check_format(false).map(|()| remote))

@@ -1,8 +1,10 @@
 //! HTTP requests with timeouts and retries, for our own server and for debuginfod.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::crypto::CryptoProvider;
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
@@ -17,16 +19,18 @@ pub(super) struct Client {
     patience: Patience,
 }
 
-/// Makes ring the provider of TLS for every client in this process.
+/// The provider of TLS for the whole process, which this installs.
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-pub(super) fn prepare_tls() {
+pub fn tls_provider() -> Arc<CryptoProvider> {
+    let provider = rustls::crypto::ring::default_provider();
     // An error says that it is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider.clone().install_default();
+    provider.into()
 }
 
 impl Client {
     pub(super) fn new(url: &Url, patience: Patience) -> Self {
-        prepare_tls();
+        tls_provider();
         let loopback = match url.host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
             Some(Host::Ipv6(address)) => address.is_loopback(),

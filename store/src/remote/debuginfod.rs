@@ -1,5 +1,6 @@
 //! Any debuginfod server. It has whole files by id and no hashes, so they are taken in like local ones.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::Read;
 
@@ -8,7 +9,7 @@ use ureq::http::Response;
 use url::Url;
 
 use super::client::Client;
-use super::{Address, Failure, Patience, Place};
+use super::{Address, Failure, Moved, Patience, Place, Watch, in_parallel};
 use crate::{BuildId, Capture, Error, RawPath, Refusal, Result, Role, Store};
 
 /// The largest file that is taken from a server.
@@ -78,19 +79,32 @@ pub(crate) fn lacking(store: &Store, id: &BuildId) -> Result<Vec<Kind>> {
 }
 
 impl Store {
-    /// Takes what the store lacks for `id` from a debuginfod server. Returns the size of each file.
-    pub fn pull_from_debuginfod(&self, server: &Address, id: &BuildId) -> Result<Vec<u64>> {
+    /// Takes from a debuginfod server the executables and debug files that the store lacks for `ids`.
+    pub fn pull_from_debuginfod(
+        &self,
+        server: &Address,
+        ids: &BTreeSet<BuildId>,
+        watch: &dyn Watch,
+    ) -> Result<Moved> {
         let Place::Debuginfod(url) = &server.0 else {
             return Err(Failure::Refused("this is no debuginfod server".into()).at(server));
         };
         let server = Debuginfod::new(url, Patience::Long);
-        let mut sizes = Vec::new();
-        for kind in [Kind::Executable, Kind::Debug] {
-            if lacking(self, id)?.contains(&kind) {
-                sizes.extend(server.fetch(self, id, kind)?);
+        let pull = |id: &&BuildId| {
+            let mut sizes = Vec::new();
+            for kind in [Kind::Executable, Kind::Debug] {
+                if lacking(self, id)?.contains(&kind) {
+                    sizes.extend(server.fetch(self, id, kind)?.inspect(|&size| {
+                        watch.expect(size);
+                        watch.advance(size);
+                    }));
+                }
             }
-        }
-        Ok(sizes)
+            Ok(sizes)
+        };
+        let sizes = in_parallel(&Vec::from_iter(ids), pull)?.concat();
+        let bytes = sizes.iter().sum();
+        Ok(Moved { objects: sizes.len() as u64, bytes, packed_bytes: bytes, ..Moved::default() })
     }
 }
 

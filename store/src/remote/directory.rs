@@ -7,11 +7,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
-
 use super::{Failure, Listed, Part, Remote};
 use crate::copy::FromStart;
-use crate::disk::Disk;
+use crate::disk::{Disk, touch};
 use crate::error::{Doing, if_present};
 use crate::{Key, Prefix, Result, Store, format, printable_path};
 
@@ -117,10 +115,8 @@ impl Remote for Directory {
     fn rename(&self, from: &Key, to: &Key) -> Result<bool> {
         let disk = self.disk()?;
         // The date comes first: in the trash, an old one would let the file be deleted at once.
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let times = Timestamps { last_access: now, last_modification: now };
         let path = disk.path(from);
-        match rustix::fs::utimensat(CWD, &path, &times, AtFlags::empty()).map_err(io::Error::from) {
+        match touch(&path) {
             // Only its owner can date a read-only file, so another member of the team makes a copy.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 let Some(mut file) = disk.open_file(from)? else { return Ok(false) };

@@ -22,6 +22,7 @@ pub use crate::fetch::Ask;
 pub(crate) use address::Place;
 pub use address::{Address, AddressError};
 pub use admit::admit;
+pub use client::tls_provider;
 pub(crate) use failure::Failure;
 pub use object::check_object;
 pub(crate) use parallel::in_parallel;

@@ -255,7 +255,7 @@ pub(super) fn in_temp_dir<T>(result: io::Result<T>) -> Result<T> {
 }
 
 /// All bytes of an object.
-pub(super) fn load(remote: &dyn Remote, hash: &Hash, accept: Accept) -> Result<Bytes> {
+pub(crate) fn load(remote: &dyn Remote, hash: &Hash, accept: Accept) -> Result<Bytes> {
     first_sound(hash, forms(remote, hash, accept)?, |form| {
         let mut spool = spool();
         let base = |base: &Blob| load(remote, &base.hash, Accept::Standalone).map(Arc::new);

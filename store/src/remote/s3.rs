@@ -75,7 +75,7 @@ fn configure(mut builder: AmazonS3Builder, bucket: &Bucket) -> Result<AmazonS3Bu
 
 impl S3 {
     pub(super) fn new(name: String, bucket: &Bucket, patience: Patience) -> Result<Self, Failure> {
-        client::prepare_tls();
+        client::tls_provider();
         let silence = format!("{}s", patience.silence().as_secs());
         let retry = RetryConfig {
             backoff: BackoffConfig {

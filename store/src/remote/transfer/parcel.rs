@@ -73,8 +73,9 @@ impl Parcel {
             .and_then(|mark| self.name(mark, naming)))
     }
 
-    /// Gives a profile of the source a name on the other side.
+    /// Gives a profile of the source a name on the other side, in place of its own.
     pub fn name_as(&mut self, name: ProfileName, profile: Profile) {
+        self.names.clear();
         self.name(Mark { time: 0, claim: Claim::Name { name, profile: Some(profile) } }, Naming::Always);
     }
 
@@ -91,13 +92,6 @@ impl Parcel {
             }
         }
         Ok(())
-    }
-
-    /// Whether a file for `id` that is more than a debug file travels.
-    pub fn has_binary(&self, id: &BuildId) -> bool {
-        let binary =
-            |role: &Role| matches!(role, Role::Executable { .. } | Role::Vdso { .. } | Role::Kallsyms(_));
-        self.facts().any(|fact| fact.id.answers_to(id) && binary(&fact.role))
     }
 
     fn name(&mut self, mark: Mark, naming: Naming) -> Option<Profile> {
