@@ -1,0 +1,78 @@
+//! `buildidfs push`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use buildidfs_store::remote::Parcel;
+use buildidfs_store::{ProfileName, Store};
+
+use super::what::Selection;
+use super::{Bar, report};
+use crate::cli::archiving::report_missing;
+use crate::cli::{Context, Exit, SourceArgs, Usage};
+use crate::ingest::{Ingest, Tally};
+use crate::profile::Places;
+use crate::ui;
+
+/// Copy binaries, and all that profiles and cores need, to a remote store
+///
+/// Files are first added to the store. Only what the remote lacks is sent, compressed, and a rebuild as its
+/// difference from an earlier build. An interrupted push carries on when it is repeated. The status
+/// is 3 if a binary that a profile or core needs is missing.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Example:
+  buildidfs push https://ids.example.com target/release/app
+  buildidfs push s3://builds/ids perf.data --name nightly
+  buildidfs push /mnt/team/ids --all")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Send the profile or core itself too, and give it this name on the remote
+    #[arg(long, value_name = "NAME", conflicts_with = "all")]
+    name: Option<ProfileName>,
+    #[command(flatten)]
+    sources: SourceArgs,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        let selection = self.selection.or_default()?;
+        let (store, places) = (context.local_store()?, context.places(&self.sources)?);
+        let mut parcel = Parcel::new(store.files())?;
+        let chosen = selection.choose(&mut parcel, &*store.files())?;
+        if self.name.is_some() && chosen.subjects.len() + chosen.names.len() != 1 {
+            bail!(Usage("--name needs exactly one profile or core among what is pushed".into()));
+        }
+        let remote = selection.address()?.create()?;
+
+        let added = add(&store, &places, &chosen.files)?;
+        for file in &added.added {
+            parcel.add_id(&file.id)?;
+        }
+        let mut missing = chosen.missing_for_names(&store)?;
+        for subject in &chosen.subjects {
+            let (key, lacked) = subject.take_in(&store, &places)?;
+            if let Some(name) = &self.name {
+                parcel.name_as(name.clone(), subject.keep(&store, key)?);
+            }
+            parcel.add_manifest(&key)?;
+            missing.extend(lacked);
+        }
+        if let (Some(name), [(_, profile)]) = (&self.name, &chosen.names[..]) {
+            parcel.name_as(name.clone(), *profile);
+        }
+
+        let moved = store.push(&parcel, &*remote, &Bar::new("pushing"))?;
+        report("pushed", &moved, selection.json)?;
+        context.keep_budget(&store);
+        let exit = report_missing(&missing);
+        Ok(if added.failed > 0 { Exit::Failed } else { exit })
+    }
+}
+
+fn add(store: &Store, places: &Places, files: &[PathBuf]) -> Result<Tally> {
+    let ingest = Ingest::new(store, places, ui::byte_progress("adding", None));
+    ingest.all(files)?;
+    ingest.finish()
+}

@@ -1,0 +1,94 @@
+//! The profiles and cores that `push` and `pull` are given.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use buildidfs_store::{
+    BuildId, Entry, Manifest, ManifestKey, ProfileName, RawPath, Store, SubjectKind, printable_path,
+};
+
+use crate::ingest::core;
+use crate::profile::{self, Missing, Places, Profile, Survey, Use, is_profile};
+
+/// A file that has a manifest.
+pub(super) struct Subject {
+    path: PathBuf,
+    kind: SubjectKind,
+}
+
+fn missed(manifest: &Manifest) -> Vec<Missing> {
+    manifest
+        .missed()
+        .map(|(path, id, reason)| Missing { path: path.clone(), id, reason: reason.into() })
+        .collect()
+}
+
+/// The binaries that a stored profile or core needs, and the store lacks.
+pub(super) fn missing_for(
+    store: &Store,
+    stored: &buildidfs_store::Profile,
+    name: &ProfileName,
+) -> Result<Vec<Missing>> {
+    let manifest = store.manifest(&stored.manifest)?.unwrap_or_default();
+    let is_core =
+        manifest.entries.iter().any(|entry| matches!(entry, Entry::Subject { kind: SubjectKind::Core, .. }));
+    let missed = missed(&manifest);
+    if is_core || missed.is_empty() {
+        return Ok(missed);
+    }
+    // Only the samples tell which of the missed files matter.
+    let mut copy = store.scratch_file()?;
+    store.open_blob(&stored.object)?.copy_to(&mut copy)??;
+    let profile = Profile::of_file(name.as_str().into(), copy);
+    Ok(profile::take_in(store, &profile, &Places::default(), |_| {})?.missing)
+}
+
+impl Subject {
+    /// The profile or core at `path`, if it is one.
+    pub(super) fn at(path: &Path) -> Option<Self> {
+        let kind = is_profile(path)
+            .then_some(SubjectKind::Profile)
+            .or(core::is_core(path).then_some(SubjectKind::Core));
+        Some(Self { path: path.into(), kind: kind? })
+    }
+
+    /// Takes in its files. Gives the key of its manifest, and the binaries that are missing.
+    pub(super) fn take_in(&self, store: &Store, places: &Places) -> Result<(ManifestKey, Vec<Missing>)> {
+        Ok(match self.kind {
+            SubjectKind::Profile => {
+                let taken = profile::take_in(store, &Profile::at(&self.path)?, places, |_| {})?;
+                (taken.key, taken.missing)
+            }
+            SubjectKind::Core => {
+                let taken = core::take_in(store, &self.path, places)?;
+                (taken.key, missed(&taken.manifest))
+            }
+        })
+    }
+
+    /// The key of its manifest, and the ids that it needs.
+    pub(super) fn wants(&self, store: &Store) -> Result<(Option<ManifestKey>, BTreeSet<BuildId>)> {
+        if self.kind == SubjectKind::Core {
+            let (key, ids) = core::identify(store, &self.path)?;
+            return Ok((Some(key), ids.into_iter().collect()));
+        }
+        let profile = Profile::at(&self.path)?;
+        let survey = Survey::of(profile.reader()?, |_| {})?;
+        let used = survey.objects.iter().filter(|(_, used)| *used > Use::Mapped);
+        Ok((profile.key(&survey.header)?, used.filter_map(|(object, _)| object.id).collect()))
+    }
+
+    /// Makes the file itself part of its manifest.
+    pub(super) fn keep(&self, store: &Store, manifest: ManifestKey) -> Result<buildidfs_store::Profile> {
+        let (name, writer) = (RawPath::from(&self.path), store.writer());
+        ensure!(!self.path.is_dir(), "{name} is a directory, and only a profile in one file can be named");
+        let file =
+            File::open(&self.path).with_context(|| format!("cannot open {}", printable_path(&self.path)))?;
+        let object = writer.put_stream(&name, file)?;
+        writer.entry(manifest, Entry::Subject { kind: self.kind, name: name.base_name(), object });
+        writer.commit()?;
+        Ok(buildidfs_store::Profile { manifest, object })
+    }
+}

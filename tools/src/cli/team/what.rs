@@ -1,0 +1,127 @@
+//! What `push` and `pull` are asked to move.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use buildidfs_store::remote::{Address, Naming, Parcel, Remote};
+use buildidfs_store::{BuildId, Key, Prefix, Profile, ProfileName, Store, printable_path};
+
+use super::subject::{Subject, missing_for};
+use crate::cli::Usage;
+use crate::profile::{Missing, is_profile};
+
+/// The fewest digits that are taken for the start of an id.
+const MIN_PREFIX: usize = 4;
+
+/// The arguments that `push` and `pull` share.
+#[derive(clap::Args)]
+pub(super) struct Selection {
+    /// A directory, an http(s):// server or an s3:// bucket; for pull, also debuginfod+https://HOST
+    #[arg(value_name = "REMOTE")]
+    address: String,
+    /// Files, build-ids or their first digits, and names of stored profiles [default: perf.data]
+    #[arg(value_name = "WHAT")]
+    pub(super) what: Vec<PathBuf>,
+    /// Every build-id, profile and core
+    #[arg(long, conflicts_with = "what")]
+    pub(super) all: bool,
+    /// With --all, the names of profiles too; else, take a name from the profile that has it there
+    #[arg(long)]
+    names: bool,
+    /// Print what was moved as JSON
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+/// What the words turned out to be, besides ids.
+#[derive(Default)]
+pub(super) struct Chosen {
+    pub(super) subjects: Vec<Subject>,
+    /// Files and directories that are no profiles or cores.
+    pub(super) files: Vec<PathBuf>,
+    pub(super) names: Vec<(ProfileName, Profile)>,
+}
+
+impl Selection {
+    pub(super) fn address(&self) -> Result<Address> {
+        super::address(&self.address)
+    }
+
+    /// Makes perf.data what is asked for if nothing else is.
+    pub(super) fn or_default(mut self) -> Result<Self> {
+        if self.what.is_empty() && !self.all {
+            if !is_profile(Path::new("perf.data")) {
+                bail!(Usage("there is no perf.data here; name files, ids or profiles, or give --all".into()));
+            }
+            self.what.push("perf.data".into());
+        }
+        Ok(self)
+    }
+
+    /// Puts the ids and stored profiles that were asked for into a parcel of `source`.
+    pub(super) fn choose(&self, parcel: &mut Parcel, source: &dyn Remote) -> Result<Chosen> {
+        let mut chosen = Chosen::default();
+        if self.all {
+            parcel.add_all(self.names)?;
+        }
+        let naming = if self.names { Naming::Always } else { Naming::IfFree };
+        for word in &self.what {
+            if chosen.add_path(word) {
+                continue;
+            }
+            if let Some(name) = word.to_str().and_then(|name| name.parse().ok())
+                && let Some(profile) = parcel.add_name(&name, naming)?
+            {
+                parcel.add_manifest(&profile.manifest)?;
+                chosen.names.push((name, profile));
+            } else if !add_id(parcel, source, word)? {
+                bail!("{} is no file, and no build-id or profile in {source}", printable_path(word));
+            }
+        }
+        Ok(chosen)
+    }
+}
+
+impl Chosen {
+    /// Takes `word` as a path, if there is anything at it.
+    pub(super) fn add_path(&mut self, word: &Path) -> bool {
+        let exists = word.symlink_metadata().is_ok();
+        match Subject::at(word) {
+            Some(subject) => self.subjects.push(subject),
+            None => self.files.extend(exists.then(|| word.into())),
+        }
+        exists
+    }
+
+    /// The binaries that the stored profiles need and `store` lacks.
+    pub(super) fn missing_for_names(&self, store: &Store) -> Result<Vec<Missing>> {
+        let missing = self.names.iter().map(|(name, profile)| missing_for(store, profile, name));
+        Ok(missing.collect::<Result<Vec<_>>>()?.concat())
+    }
+}
+
+/// Adds the one id that is or starts with `word`, if there is one.
+fn add_id(parcel: &mut Parcel, source: &dyn Remote, word: &Path) -> Result<bool> {
+    let digits = word.to_str().unwrap_or_default().to_ascii_lowercase();
+    if digits.len() < MIN_PREFIX || !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+        return Ok(false);
+    }
+    if let Ok(id) = digits.parse::<BuildId>() {
+        let found = parcel.add_id(&id)?;
+        if found || id.as_bytes().len() >= BuildId::PERF_LEN {
+            return Ok(found);
+        }
+    }
+    let id_of = |key| match key {
+        Key::Fact(id, _) => Some(id).filter(|id| id.to_string().starts_with(&digits)),
+        _ => None,
+    };
+    let ids: BTreeSet<BuildId> =
+        source.list(&Prefix::Facts)?.into_iter().filter_map(|file| id_of(file.key)).collect();
+    match Vec::from_iter(ids)[..] {
+        [] => Ok(false),
+        [id] => Ok(parcel.add_id(&id)?),
+        [first, second, ..] => bail!("{digits} is the start of both {first} and {second}; give more digits"),
+    }
+}
