@@ -15,6 +15,9 @@ pub struct Build {
     pub executable: Option<Content>,
     /// The best debug file, which is the executable itself if that has DWARF.
     pub debug: Option<Content>,
+    /// The debug file for perf. Beside an executable without any symbol table, perf turns offsets
+    /// into addresses by the debug file's own tables, so this one is stamped with the executable's.
+    pub perf_debug: Option<Content>,
     /// The name in the executable's debuglink, and the file that has the checksum given there.
     pub debuglink: Option<(RawPath, Content)>,
     /// The id of the dwz file that the debug file needs.
@@ -178,6 +181,7 @@ impl Build {
             id,
             executable: None,
             debug: None,
+            perf_debug: None,
             debuglink: None,
             alt: None,
             dwp: None,
@@ -221,6 +225,10 @@ impl Build {
         });
         if let Some(best) = best {
             self.debug = Some(self.serve(best.fact));
+            let bare =
+                executable.filter(|file| !file.elf.symtab && !file.elf.dynsym && file.hash() != best.hash());
+            self.perf_debug =
+                Some(Content::with_offsets(&self.id, best.fact, bare.map(|file| file.fact.object)));
             self.alt = best.elf.altlink.as_ref().map(|link| link.id);
         }
         if let Some(link) = executable.and_then(|executable| executable.elf.debuglink.as_ref())
@@ -293,11 +301,9 @@ fn debug_files<'a>(
     let mut files: Vec<Candidate> = match executable {
         None => others.iter().copied().filter(separate).collect(),
         Some(executable) => {
-            // perf takes offsets from the executable only if that has dynamic symbols.
             let unstripped = |file: &Candidate| {
                 matches!(file.fact.role, Role::Executable { .. })
                     && (file.elf.dwarf, file.elf.symtab) > (executable.elf.dwarf, executable.elf.symtab)
-                    && (executable.elf.dynsym || executable.same_layout(file))
             };
             let usable = |file: &Candidate| {
                 (separate(file) || unstripped(file))

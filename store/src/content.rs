@@ -16,6 +16,8 @@ pub(crate) enum Shape {
         id: BuildId,
         crc: u32,
         added: u64,
+        /// The executable whose offsets a debug file is given.
+        offsets: Option<Blob>,
     },
     /// The stand-in for an id that stands for several programs.
     Stub {
@@ -27,10 +29,19 @@ pub(crate) enum Shape {
 impl Content {
     /// The object of `fact` as it is served under `id`: stamped, if its own id is another.
     pub fn under(id: &BuildId, fact: &Fact) -> Self {
+        Self::with_offsets(id, fact, None)
+    }
+
+    /// As [`Content::under`], for a debug file that is to have the file offsets of an executable.
+    pub(crate) fn with_offsets(id: &BuildId, fact: &Fact, offsets: Option<Blob>) -> Self {
         match fact.elf() {
-            Some(elf) if elf.id.as_ref() != Some(id) => {
-                Self(Shape::Stamped { object: fact.object, id: *id, crc: elf.crc, added: elf.stamp_size })
-            }
+            Some(elf) if elf.id.as_ref() != Some(id) || offsets.is_some() => Self(Shape::Stamped {
+                object: fact.object,
+                id: *id,
+                crc: elf.crc,
+                added: elf.stamp_size,
+                offsets,
+            }),
             _ => fact.object.into(),
         }
     }

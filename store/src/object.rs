@@ -52,12 +52,15 @@ impl Store {
     pub fn open(&self, content: &Content) -> Result<Reader> {
         match content.0 {
             Shape::Stored(object) => self.open_blob(&object),
-            Shape::Stamped { object, id, crc, added } => {
+            Shape::Stamped { object, id, crc, added, offsets } => {
                 let reader = self.open_blob(&object)?;
+                let executable =
+                    offsets.map(|blob| self.open_blob(&blob).map(object::ReadCache::new)).transpose()?;
                 let damaged =
                     |reason: String| Error::damaged(format!("the fact about {}", object.hash), reason);
-                let overlay = stamp::plan(&object::ReadCache::new(reader.clone()), &id, crc)
-                    .map_err(|error| damaged(format!("the object cannot be stamped: {error}")))?;
+                let overlay =
+                    stamp::plan(&object::ReadCache::new(reader.clone()), &id, crc, executable.as_ref())
+                        .map_err(|error| damaged(format!("the object cannot be stamped: {error}")))?;
                 if overlay.tail.len() as u64 != added {
                     return Err(damaged("it misstates the size of the stamp".into()));
                 }

@@ -11,8 +11,8 @@ use crate::error::Doing;
 use crate::mark::{DAY, now};
 use crate::seen::{Seen, Sighting};
 use crate::{
-    Blob, BuildId, Claim, Encoding, Entry, Error, Fact, Key, Manifest, ManifestKey, Mark, Prefix, RawPath,
-    Record, Result, Store, lock,
+    Blob, BuildId, Claim, Encoding, Entry, Error, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile,
+    ProfileName, RawPath, Record, Result, Store, SubjectKind, lock,
 };
 
 /// A batch is published when it has this many open files or records, which bounds descriptors and memory.
@@ -279,6 +279,18 @@ impl Writer {
         }
         lock(&self.batch).marks.push(mark);
         Ok(())
+    }
+
+    /// Keeps a profile or core itself, and gives it a name. `file_name` is what it is restored as.
+    pub fn name(
+        &self,
+        name: &ProfileName,
+        kind: SubjectKind,
+        file_name: RawPath,
+        profile: Profile,
+    ) -> Result<()> {
+        self.entry(profile.manifest, Entry::Subject { kind, name: file_name, object: profile.object });
+        self.mark(Claim::Name { name: name.clone(), profile: Some(profile) })
     }
 
     pub(crate) fn sighted(&self, sighting: Sighting) {

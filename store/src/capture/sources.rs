@@ -120,7 +120,11 @@ impl Writer {
                 continue;
             };
             let unchanged = match md5 {
-                Some(md5) => Md5::digest(&content)[..] == md5,
+                // GNU as writes the checksum as a number, which reverses it on little-endian machines.
+                Some(md5) => {
+                    let found = Md5::digest(&content);
+                    found.iter().eq(&md5) || found.iter().rev().eq(&md5)
+                }
                 None => binary.built.is_some_and(|built| modified <= built),
             };
             if unchanged {

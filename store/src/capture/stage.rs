@@ -91,8 +91,8 @@ impl Writer {
         }
         let elf =
             ElfInfo::with_crc(&copy.bytes(disk)?, copy.crc).map_err(|error| Error::refused(path, error))?;
-        let stamped = trailer.map(|trailer| trailer.id);
-        let identity = identity.filter(|_| stamped.is_none());
+        let identity = identity.filter(|_| trailer.is_none());
+        let stamped = trailer.map(|trailer| trailer.id).filter(|&id| Some(id) != elf.id);
         Ok(Staged { object: copy.object, elf, stamped, identity, state: State::Copied(copy) })
     }
 

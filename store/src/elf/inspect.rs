@@ -57,7 +57,7 @@ impl ElfInfo {
             debuglink: debuglink(&outline),
             altlink: altlink(&outline),
             crc,
-            stamp_size: stamp::plan(file, &BuildId::derived(&Hash::of(&[])), crc)?.tail.len() as u64,
+            stamp_size: stamp::plan(file, &BuildId::derived(&Hash::of(&[])), crc, None)?.tail.len() as u64,
             fingerprints: Fingerprints::of(&outline, kind)?,
         })
     }

@@ -56,6 +56,7 @@ pub(super) struct Segment {
     pub(super) offset: u64,
     pub(super) address: u64,
     pub(super) size: u64,
+    pub(super) memory_size: u64,
     pub(super) align: u64,
 }
 
@@ -99,6 +100,7 @@ impl<'data, R: ReadRef<'data>> Outline<'data, R> {
             offset: segment.p_offset(endian).into(),
             address: segment.p_vaddr(endian).into(),
             size: segment.p_filesz(endian).into(),
+            memory_size: segment.p_memsz(endian).into(),
             align: segment.p_align(endian).into(),
         };
         let header_size = size_of::<Elf>() as u64;

@@ -1,20 +1,23 @@
-//! Stamping a derived id into an ELF file, and taking it out again.
+//! Stamping an id into an ELF file, and taking it out again.
 //!
-//! A stamp appends a note, the section names, a new section table and a trailer, and points the
-//! ELF header at the new table. Its last four bytes restore the file's CRC-32, so that a
+//! A stamp appends a note, new tables and a trailer, and points the ELF header at them.
+//! Its last four bytes restore the file's CRC-32, so that a
 //! debuglink to the file stays true. The bytes are part of the format: archives hold them.
 
 use object::{ReadRef, elf};
 
 use super::ElfError;
-use super::outline::{Outline, Section};
+use super::outline::{Outline, Section, Segment};
 use super::write::{ID_SECTION, Output, add_string};
 use crate::BuildId;
 
 const MAGIC: &[u8; 8] = b"BIDSTMP1";
 
-/// The original header (64), the id (20), the original size (8), the magic (8), and the CRC's correction (4).
-const TRAILER: usize = 104;
+/// The original header (64), the original size (8), the magic (8), and the CRC's correction (4).
+const TRAILER: usize = 84;
+
+/// Room for the longest id's note, so that a stamp's size does not depend on the id.
+const NOTE: usize = 80;
 
 /// What turns a file into its stamped form.
 #[derive(Default)]
@@ -26,14 +29,28 @@ pub(crate) struct Overlay {
 }
 
 /// Works out the stamp of `id` for a file whose CRC-32 is `crc`. It reads only the file's tables.
-pub(crate) fn plan<'data>(file: impl ReadRef<'data>, id: &BuildId, crc: u32) -> Result<Overlay, ElfError> {
+///
+/// With an `executable`, the file is its debug file, and its tables are given the executable's offsets.
+pub(crate) fn plan<'data, R: ReadRef<'data>>(
+    file: R,
+    id: &BuildId,
+    crc: u32,
+    executable: Option<R>,
+) -> Result<Overlay, ElfError> {
     let outline = Outline::of(file)?;
     let size = file.len().map_err(|()| ElfError::NotElf)?;
     let original = outline.range(0, outline.target.header_size() as u64)?;
     let mut tail = Output::new(outline.target, size);
     let note = tail.id_note(id);
+    tail.bytes.extend(&[0; NOTE][note.size as usize..]);
+    let mut head = original.to_vec();
 
-    let mut sections = outline.sections.clone();
+    let (mut segments, mut sections) = (outline.segments.clone(), outline.sections.clone());
+    if let Some(executable) = executable {
+        take_offsets(&Outline::of_segments(executable)?.segments, &mut segments, &mut sections);
+        outline.target.set_segment_table(&mut head, tail.offset());
+    }
+    tail.segment_table(&segments);
     if sections.is_empty() {
         sections.push(Section::default());
     }
@@ -65,19 +82,32 @@ pub(crate) fn plan<'data>(file: impl ReadRef<'data>, id: &BuildId, crc: u32) -> 
         sections[0].link = std::mem::replace(&mut names_index, elf::SHN_XINDEX.0.into()) as u32;
     }
     let table = tail.section_table(&sections);
-    let mut head = original.to_vec();
     outline.target.set_section_table(&mut head, table, count, names_index);
 
     let mut tail = tail.bytes;
-    let mut padded = |bytes: &[u8], size: usize| tail.extend(bytes.iter().chain(&[0; 64]).take(size));
-    padded(original, 64);
-    padded(id.as_bytes(), BuildId::PERF_LEN);
+    tail.extend(original.iter().chain(&[0; 64]).take(64));
     tail.extend(size.to_le_bytes());
     tail.extend(MAGIC);
     let mut stamped = crc32fast::Hasher::new_with_initial(replace_start(crc, size, original, &head));
     stamped.update(&tail);
     tail.extend(steer(stamped.finalize(), crc));
     Ok(Overlay { head, tail })
+}
+
+/// Gives a debug file's loaded parts the offsets that their addresses have in the executable.
+fn take_offsets(executable: &[Segment], segments: &mut [Segment], sections: &mut [Section]) {
+    let loads: Vec<&Segment> =
+        executable.iter().filter(|load| load.kind == elf::PT_LOAD.0).take(256).collect();
+    let offset_of = |address: u64| {
+        let load = loads.iter().find(|load| address.wrapping_sub(load.address) < load.memory_size)?;
+        load.offset.checked_add(address.wrapping_sub(load.address))
+    };
+    for segment in segments.iter_mut().filter(|segment| segment.kind == elf::PT_LOAD.0) {
+        segment.offset = offset_of(segment.address).unwrap_or(segment.offset);
+    }
+    for section in sections.iter_mut().filter(|section| section.is_loaded() && !section.has_bytes()) {
+        section.offset = offset_of(section.address).unwrap_or(section.offset);
+    }
 }
 
 /// The CRC-32 that a file of `size` bytes gets when `new` replaces `old` at its start.
@@ -109,12 +139,12 @@ pub(crate) struct Trailer {
 pub(crate) fn trailer(file: &[u8]) -> Option<Trailer> {
     let (body, trailer) = file.split_last_chunk::<TRAILER>()?;
     let (head, rest) = trailer.split_at(64);
-    let (id, rest) = rest.split_at(BuildId::PERF_LEN);
     let (size, rest) = rest.split_first_chunk::<8>()?;
     let size = u64::from_le_bytes(*size);
     if !rest.starts_with(MAGIC) || size > body.len() as u64 {
         return None;
     }
-    let head = head[..Outline::of_segments(file).ok()?.target.header_size()].to_vec();
-    (size >= head.len() as u64).then_some(Trailer { id: BuildId::from_bytes(id).ok()?, head, size })
+    let outline = Outline::of(file).ok()?;
+    let head = head[..outline.target.header_size()].to_vec();
+    (size >= head.len() as u64).then_some(Trailer { id: outline.build_id()?, head, size })
 }

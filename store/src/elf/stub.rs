@@ -6,7 +6,7 @@
 use object::elf;
 
 use super::Target;
-use super::outline::Section;
+use super::outline::{Section, Segment};
 use super::write::{ID_SECTION, Output, add_string};
 use crate::BuildId;
 
@@ -29,13 +29,16 @@ pub(crate) fn build(id: &BuildId, target: Target) -> Vec<u8> {
     out.numbers(4, &[0]);
     out.numbers(2, &[target.header_size() as u64, segment_size, 1, 0, 0, 0]);
 
-    let (load, flags) = (elf::PT_LOAD.0.into(), (elf::PF_R.0 | elf::PF_X.0).into());
-    if wide {
-        out.numbers(4, &[load, flags]);
-        out.words(&[0, 0, 0, 0, extent, 4096]);
-    } else {
-        out.words(&[load, 0, 0, 0, 0, extent, flags, 4096]);
-    }
+    let (kind, flags) = (elf::PT_LOAD.0, elf::PF_R.0 | elf::PF_X.0);
+    out.segment_table(&[Segment {
+        kind,
+        flags,
+        offset: 0,
+        address: 0,
+        size: 0,
+        memory_size: extent,
+        align: 4096,
+    }]);
     let note = out.id_note(id);
 
     // The symbol starts at 1, since some readers take one at address 0 for undefined.

@@ -3,7 +3,7 @@
 use object::elf;
 
 use super::Target;
-use super::outline::Section;
+use super::outline::{Section, Segment};
 use crate::BuildId;
 
 /// The name of the section in which perf looks first for a build-id.
@@ -70,6 +70,23 @@ impl Output {
         Section { kind: elf::SHT_STRTAB.0, offset, size, align: 1, ..Section::default() }
     }
 
+    /// Writes a program header table.
+    pub(super) fn segment_table(&mut self, segments: &[Segment]) {
+        // The two classes have the flags in different places.
+        let wide = usize::from(self.target.bits == 64);
+        for segment in segments {
+            self.numbers(4, &[segment.kind.into(), segment.flags.into()][..1 + wide]);
+            self.words(&[
+                segment.offset,
+                segment.address,
+                segment.address,
+                segment.size,
+                segment.memory_size,
+            ]);
+            self.words(&[segment.flags.into(), segment.align][wide..]);
+        }
+    }
+
     /// Writes a section table, and gives its offset.
     pub(super) fn section_table(&mut self, sections: &[Section]) -> u64 {
         let offset = self.align();
@@ -98,6 +115,13 @@ impl Target {
 
     pub(super) fn header_size(self) -> usize {
         40 + 3 * self.word_size()
+    }
+
+    /// Points an ELF header at a program header table.
+    pub(super) fn set_segment_table(self, header: &mut [u8], offset: u64) {
+        let mut e_phoff = Output::new(self, 0);
+        e_phoff.words(&[offset]);
+        header[24 + self.word_size()..][..self.word_size()].copy_from_slice(&e_phoff.bytes);
     }
 
     /// Points an ELF header at a section table.
