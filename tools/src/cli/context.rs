@@ -115,7 +115,7 @@ impl Context {
 }
 
 /// Parsed here and not by clap, whose errors would repeat an address with its password.
-fn address(text: &str) -> Result<Address> {
+pub(super) fn address(text: &str) -> Result<Address> {
     text.parse().map_err(|error| Usage(format!("not a remote's address: {error}")).into())
 }
 

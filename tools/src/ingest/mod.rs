@@ -6,6 +6,7 @@ mod tally;
 mod tree;
 pub(crate) mod watch;
 
+use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::FileExt;
@@ -14,8 +15,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, bail};
 use buildidfs_store::{
-    BuildId, Capture, Captured, Companions, ElfError, Error, Origin, RawPath, Refusal, Store, Writer,
-    open_regular, printable_path,
+    BuildId, Capture, Captured, Companions, ElfError, Error, Origin, ProfileName, RawPath, Refusal, Store,
+    SubjectKind, Writer, open_regular, printable_path,
 };
 use indicatif::ProgressBar;
 use rayon::prelude::*;
@@ -141,6 +142,21 @@ impl<'a> Ingest<'a> {
         Ok(())
     }
 
+    /// Keeps the profile or core at `path`, which has just been taken in, under a name.
+    pub(crate) fn name(&self, name: &ProfileName, path: &Path) -> Result<()> {
+        let Some(&manifest) = self.tally().manifests.first() else { return Ok(()) };
+        let (file, _) =
+            open_regular(path).with_context(|| format!("{} cannot be named", printable_path(path)))?;
+        let kind = if core::is_core(path) { SubjectKind::Core } else { SubjectKind::Profile };
+        let object = self.writer.put_stream(&path.into(), file)?;
+        Ok(self.writer.name(
+            name,
+            kind,
+            RawPath::from(path).base_name(),
+            buildidfs_store::Profile { manifest, object },
+        )?)
+    }
+
     /// Takes in the kallsyms of the kernel `id`, which may be another machine's or a guest's.
     pub(crate) fn kallsyms(&self, id: BuildId, path: &Path, modules: Option<&Path>) -> Result<()> {
         let read = |path: &Path| {
@@ -165,6 +181,18 @@ impl<'a> Ingest<'a> {
         let mut tally = self.tally.into_inner().unwrap_or_else(PoisonError::into_inner);
         tally.added.sort();
         tally.added.dedup();
+        let new: BTreeSet<BuildId> =
+            tally.added.iter().filter(|file| file.new == Some(true)).map(|file| file.id).collect();
+        for id in new.iter().filter(|id| {
+            self.store
+                .local()
+                .build(id)
+                .is_ok_and(|build| build.is_some_and(|build| !build.conflict.is_empty()))
+        }) {
+            ui::warn(format_args!(
+                "conflict: {id} now stands for several programs; see `buildidfs show {id}`"
+            ));
+        }
         Ok(tally)
     }
 }

@@ -4,10 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use buildidfs_store::BuildId;
+use buildidfs_store::{BuildId, ProfileName};
 
-use crate::cli::{Context, Exit, SourceArgs};
-use crate::ingest::Ingest;
+use crate::cli::{Context, Exit, SourceArgs, Usage};
+use crate::ingest::{Ingest, core::is_core};
+use crate::profile::is_profile;
 use crate::ui;
 
 #[derive(clap::Args)]
@@ -25,6 +26,9 @@ pub(crate) struct Args {
     /// An ELF file, compressed or not; a directory; a .deb, .ddeb, .rpm or tar file; a perf cache; a profile; a core
     #[arg(value_name = "PATH", required_unless_present = "kallsyms")]
     paths: Vec<PathBuf>,
+    /// Keep the profile or core itself under this name, which gives it a view in the mount and spares it from gc
+    #[arg(long, value_name = "NAME")]
+    name: Option<ProfileName>,
     /// Store a copy of another machine's or a guest's /proc/kallsyms
     #[arg(long, value_name = "FILE", requires = "build_id")]
     kallsyms: Option<PathBuf>,
@@ -46,6 +50,9 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        if self.name.is_some() && !matches!(&self.paths[..], [path] if is_profile(path) || is_core(path)) {
+            return Err(Usage("--name takes one profile or core".into()).into());
+        }
         let (store, places) = (context.store()?, context.places(&self.sources)?);
         let progress =
             if self.quiet { indicatif::ProgressBar::hidden() } else { ui::byte_progress("adding", None) };
@@ -54,6 +61,7 @@ impl Args {
             ingest.kallsyms(id, path, self.modules.as_deref())?;
         }
         ingest.all(&self.paths)?;
+        self.name.iter().try_for_each(|name| ingest.name(name, &self.paths[0]))?;
         let tally = ingest.finish()?;
         context.keep_budget(&store);
 

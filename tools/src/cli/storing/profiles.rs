@@ -12,7 +12,7 @@ use crate::ui;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-A profile gets a name from `record --name`. With --remote, the names on that remote are listed too.
+A profile gets a name from `record --name` or `add --name`. With --remote, the names on that remote are listed too.
 
 Example:
   buildidfs record --name before -- ./app && buildidfs profiles")]

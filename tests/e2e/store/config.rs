@@ -1,0 +1,30 @@
+//! The configuration file, and where the store is.
+
+use crate::support::{Run, Sandbox};
+
+#[test]
+fn the_store_is_the_flags_then_the_variables_then_the_files_then_the_default() {
+    let s = Sandbox::new();
+    s.sh(r#"unset BUILDIDFS_CONFIG BUILDIDFS_STORE
+        buildidfs ls; test -f home/.local/share/buildidfs/format
+        XDG_DATA_HOME=$PWD/data buildidfs ls; test -f data/buildidfs/format
+        mkdir -p home/.config/buildidfs; echo 'store = "~/configured"' > home/.config/buildidfs/config.toml
+        BUILDIDFS_STORE=variable buildidfs ls --store flag; test -f flag/format -a ! -e variable
+        BUILDIDFS_STORE=variable buildidfs ls; test -f variable/format -a ! -e home/configured
+        buildidfs ls; test -f home/configured/format"#)
+        .ok();
+}
+
+#[test]
+fn a_mistake_gives_the_file_and_the_line() {
+    let s = Sandbox::new();
+    for (text, expected) in [
+        ("# budget\nmax_size = '10G'\n", "line 2: unknown field `max_size`"),
+        ("\n\nmax-age = '6M'", "line 3: `6M` is no age"),
+        ("max-size = 10G", "line 1: "),
+        ("remotes = ['ftp://user:secret@host']", "line 1: "),
+    ] {
+        s.configure(text);
+        s.buildidfs(&["ls"]).exits(1).says(&format!("buildidfs.toml: {expected}")).omits("secret");
+    }
+}

@@ -1,0 +1,53 @@
+//! `verify`, and mending what it finds.
+
+use super::{damage, flip_middle};
+use crate::support::{Run, Sandbox};
+
+#[test]
+fn adding_the_good_file_again_repairs_an_object_or_a_fact() {
+    let s = Sandbox::new();
+    let id = s.added("app");
+    for (directory, problem) in [("objects", "damaged-object"), ("facts", "damaged-record")] {
+        for change in [flip_middle, |bytes: &mut Vec<u8>| bytes.truncate(bytes.len() - 1), Vec::clear] {
+            damage(&s.stored_files(directory)[0], change);
+            assert!(s.buildidfs(&["cat", &id]).exits(1).says("is damaged").bytes.is_empty());
+            s.buildidfs(&["verify"]).exits(1).prints(problem).prints("fix: ");
+            s.sh("buildidfs add app; buildidfs verify").ok();
+            s.serves(&[&id], "app");
+        }
+    }
+}
+
+#[test]
+fn adding_the_good_file_again_repairs_a_pack() {
+    let s = Sandbox::new();
+    let id = s.added("app");
+    s.sh("buildidfs compact --all; buildidfs add app").ok();
+    let [pack] = &s.stored_files("objects")[..] else { panic!("adding a packed file again unpacked it") };
+    damage(pack, flip_middle);
+    s.buildidfs(&["verify"]).exits(1).prints(".pack: ").prints("/app");
+    s.sh("buildidfs add app; buildidfs verify").ok();
+    s.serves(&[&id], "app");
+}
+
+#[test]
+fn a_lost_object_is_named_and_repair_turns_it_into_a_miss() {
+    require!("perf-events");
+    let s = Sandbox::new();
+    let id = s.added("app");
+    let object = s.stored_files("objects").remove(0);
+    s.buildidfs(&["record", "--name", "run", "--", "./app", "20"]).ok();
+    std::fs::remove_file(object).unwrap();
+
+    let findings = s.buildidfs(&["verify", "--json"]).exits(1).json()["findings"].clone();
+    assert!(
+        findings
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|finding| finding["problem"] == "dangling" && finding["files"][0]["id"] == id)
+    );
+    s.buildidfs(&["verify", "--repair"]).ok().says("cleared manifests/").says("all sound");
+    assert!(!s.ids().contains(&id));
+    s.buildidfs(&["profiles"]).ok().prints("1 missed");
+}
