@@ -70,13 +70,12 @@ impl<'a> Callers<'a> {
         for depth in 0..MAX_UNWOUND {
             let site = RawSite::locate(machines, space, CpuMode::User, registers.instruction());
             let Owner::Object(object) = site.owner else { return };
+            let caller = self.step(machines, object, site.offset, &registers, &stack);
             if depth > 0 || sample.mode != CpuMode::User {
-                self.found.push((CpuMode::User, registers.instruction()));
+                self.found.push((CpuMode::User, registers.place(caller.as_ref())));
             }
-            match self.step(machines, object, site.offset, &registers, &stack) {
-                Some(caller) if caller != registers => registers = caller,
-                _ => return,
-            }
+            let Some(caller) = caller.filter(|caller| *caller != registers) else { return };
+            registers = caller;
         }
     }
 

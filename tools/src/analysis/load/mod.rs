@@ -2,6 +2,7 @@
 
 mod binary;
 mod callers;
+mod counter;
 mod library;
 mod namer;
 mod naming;
@@ -15,6 +16,7 @@ use std::thread;
 use buildidfs_store::Store;
 
 pub(crate) use binary::Binary;
+use counter::Counter;
 use library::Library;
 use tally::Tallied;
 
@@ -44,7 +46,9 @@ impl Loaded {
         let progress = ui::byte_progress(&format!("reading {}", profile.name()), reader.size());
         let Tallied { mut recording, sites, machines } = thread::scope(|scope| {
             scope.spawn(|| library.manifest());
-            tally::tally(reader.ordered(), &library, detail, &|position| progress.set_position(position))
+            tally::tally(reader.ordered(), &library, Counter::start(scope), detail, &|position| {
+                progress.set_position(position)
+            })
         })?;
         drop(progress);
         library.catch_up();

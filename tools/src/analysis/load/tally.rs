@@ -1,14 +1,14 @@
-//! The one pass over a profile's records, which counts samples by task and stack.
+//! The one pass over a profile's records, which finds each sample's task and sites.
 
 use buildidfs_recorder::data::{self, Body, CommId, Events, GroupReads, Machines, Ordered, Sample};
 use buildidfs_store::printable;
-use foldhash::HashMap;
 
 use super::callers::Callers;
+use super::counter::{Counter, Located};
 use super::library::Library;
 use super::sites::{RawSite, Sites};
 use crate::analysis::intern::{Id, Interner};
-use crate::analysis::model::{Count, Detail, Event, Recording, Stack, Task, Weight};
+use crate::analysis::model::{Detail, Event, Recording, Site, Task};
 
 const RECORDS_PER_PROGRESS: u64 = 1 << 14;
 const SOFTWARE_EVENT: u32 = 1;
@@ -30,23 +30,24 @@ struct RawTask {
     cpu: Option<u32>,
 }
 
-struct Tally<'a> {
+struct Tally<'a, 'scope> {
     detail: Detail,
     machines: Machines,
     callers: Callers<'a>,
     sites: Sites,
-    stacks: Interner<Stack>,
+    /// The current sample's callers.
+    chain: Vec<Id<Site>>,
     tasks: Interner<RawTask>,
     last_task: Option<(RawTask, Id<RawTask>)>,
     groups: GroupReads,
-    /// For each event.
-    counts: Vec<HashMap<(Id<RawTask>, Stack), Weight>>,
+    counter: Counter<'scope>,
 }
 
 /// Reads to the end. `progress` hears the position in the file now and then.
 pub(super) fn tally(
     mut records: Ordered,
     library: &Library,
+    counter: Counter,
     detail: Detail,
     progress: &dyn Fn(u64),
 ) -> Result<Tallied, data::Error> {
@@ -55,11 +56,11 @@ pub(super) fn tally(
         machines: Machines::new(records.header()),
         callers: Callers::new(library, records.header()),
         sites: Sites::new(),
-        stacks: Interner::default(),
+        chain: Vec::new(),
         tasks: Interner::default(),
         last_task: None,
         groups: GroupReads::default(),
-        counts: Vec::new(),
+        counter,
     };
     // New perfs count the same losses twice, once in each kind of record.
     let (mut lost_records, mut lost_samples, mut seen) = (0_u64, 0_u64, 0_u64);
@@ -85,7 +86,7 @@ pub(super) fn tally(
     Ok(tallied)
 }
 
-impl Tally<'_> {
+impl Tally<'_, '_> {
     #[inline]
     fn count(&mut self, events: &Events, sample: &Sample) {
         let mut space = self.machines.space(sample);
@@ -102,31 +103,29 @@ impl Tally<'_> {
             Some((last, id)) if last == task => id,
             _ => self.last_task.insert((task, self.tasks.intern(task))).1,
         };
-        let mut caller = None;
         if self.detail.stacks {
-            for &(mode, address) in self.callers.of(&self.machines, space, sample).iter().rev() {
-                let site = self.sites.find(&self.machines, space, mode, address, true).cast();
-                caller = Some(self.stacks.intern(Stack { site, caller }));
-            }
+            let callers = self.callers.of(&self.machines, space, sample).iter();
+            self.chain.clear();
+            self.chain.extend(
+                callers.map(|&(mode, address)| {
+                    self.sites.find(&self.machines, space, mode, address, true).cast()
+                }),
+            );
         }
         let site = self.sites.find(&self.machines, space, sample.mode, sample.ip, false).cast();
-        self.counts.resize_with(events.len(), HashMap::default);
         self.groups.split(events, sample, |event, period| {
-            *self.counts[event].entry((task, Stack { site, caller })).or_default() +=
-                Weight { samples: 1, period };
+            self.counter.count(Located { event, task: task.cast(), site, period }, &self.chain);
         });
     }
 
     fn finish(self, events: &Events, lost: u64) -> Tallied {
-        let sampled = events.iter().zip(self.counts).filter(|(_, counts)| !counts.is_empty());
+        let (stacks, counts) = self.counter.finish();
+        let sampled = events.iter().zip(counts).filter(|(_, counts)| !counts.is_empty());
         let events = sampled.map(|(event, counts)| Event {
             name: printable(event.label()),
             is_clock: event.attr.kind() == SOFTWARE_EVENT && CLOCKS.contains(&event.attr.config()),
-            total: counts.values().copied().sum(),
-            counts: counts
-                .into_iter()
-                .map(|((task, stack), weight)| Count { task: task.cast(), stack, weight })
-                .collect(),
+            total: counts.iter().map(|count| count.weight).sum(),
+            counts,
         });
         let mut comms = Interner::default();
         let tasks = self.tasks.into_values().into_iter().map(|RawTask { comm, thread, cpu }| {
@@ -137,7 +136,7 @@ impl Tally<'_> {
             events: events.collect(),
             tasks: tasks.collect(),
             comms: comms.into_values(),
-            stacks: self.stacks.into_values(),
+            stacks,
             lost,
             ..Recording::default()
         };

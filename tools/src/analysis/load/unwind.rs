@@ -66,6 +66,11 @@ impl Registers {
     pub(super) fn instruction(&self) -> u64 {
         self.pc.wrapping_sub(self.returning.into())
     }
+
+    /// The address to name the frame by. A signal handler returns to a trampoline that made no call.
+    pub(super) fn place(&self, caller: Option<&Self>) -> u64 {
+        if caller.is_some_and(|caller| !caller.returning) { self.pc } else { self.instruction() }
+    }
 }
 
 /// The sampled part of a stack.

@@ -15,7 +15,7 @@ use super::elf::{Elf, ElfError};
 /// Each thread builds its own index of the units, which pays only for this many addresses.
 const ADDRESSES_PER_THREAD: usize = 256;
 
-/// The sections that say where code came from. Those on variables and macros are never read.
+/// The sections that say where code came from.
 const SECTIONS: [SectionId; 12] = [
     SectionId::DebugInfo,
     SectionId::DebugAbbrev,
@@ -29,6 +29,15 @@ const SECTIONS: [SectionId; 12] = [
     SectionId::DebugStr,
     SectionId::DebugStrOffsets,
     SectionId::DebugTuIndex,
+];
+
+/// A package's index also cuts these into units, so they must be there.
+const PACKAGED: [SectionId; 5] = [
+    SectionId::DebugLoc,
+    SectionId::DebugLocLists,
+    SectionId::DebugMacinfo,
+    SectionId::DebugMacro,
+    SectionId::DebugTypes,
 ];
 
 type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
@@ -56,8 +65,11 @@ struct Sections {
 
 impl Sections {
     fn read(file: &Elf, name: fn(SectionId) -> Option<&'static str>) -> Result<Self, ElfError> {
-        let content =
-            SECTIONS.par_iter().filter_map(|&id| Some(file.content_of(name(id)?).map(|bytes| (id, bytes))));
+        let packaged = if file.section(".debug_cu_index").is_some() { &PACKAGED[..] } else { &[] };
+        let content = SECTIONS
+            .par_iter()
+            .chain(packaged)
+            .filter_map(|&id| Some(file.content_of(name(id)?).map(|bytes| (id, bytes))));
         Ok(Self { content: content.collect::<Result<_, _>>()?, endian: endian(file) })
     }
 
