@@ -7,6 +7,7 @@ use std::process::Command;
 use buildidfs_recorder::data::{Body, Options, Reader, Sample, SampleId, Writer};
 
 use crate::harness::{Bench, Target, Unit, median, time_and_memory};
+use crate::inputs::large_program;
 use crate::support::{Run, Sandbox, available};
 
 const RECORD: &str = "perf record -q --no-bpf-event -e cpu-clock";
@@ -109,7 +110,19 @@ fn dwarf_stacks(bench: &Bench) {
     }
     let sandbox = sandbox();
     sandbox.compile("analysis/work.c", "work", &["-O2", "-fomit-frame-pointer"]);
-    sandbox.sh(&format!("{RECORD} -F 4000 --call-graph dwarf -m 4M ./work 2250")).ok();
-    let work = format!("{} DWARF stacks with inlined frames, as text", samples(&sandbox, "perf.data"));
-    compare(bench, &sandbox, &work, "export --format folded", "perf script --inline", 10.0);
+    std::fs::copy(large_program(), sandbox.path("large")).unwrap();
+    let record = format!("{RECORD} -F 4000 --call-graph dwarf -m 4M");
+    // The large program is buildidfs, at work on the small one's profile.
+    let repeated = "bash -c 'while :; do ./large export -i small.data -f pprof -o out; done'";
+    sandbox
+        .sh(&format!(
+            "{record} -o small.data ./work 2250; {record} -o large.data timeout 2.3 {repeated} || :"
+        ))
+        .ok();
+    for (program, profile) in [("a small C program", "small.data"), ("a large Rust program", "large.data")] {
+        let work = format!("{} DWARF stacks of {program}, with inlined frames", samples(&sandbox, profile));
+        let (ours, theirs) =
+            (format!("export -i {profile} --format folded"), format!("perf script -i {profile} --inline"));
+        compare(bench, &sandbox, &work, &ours, &theirs, 10.0);
+    }
 }

@@ -1,1 +1,104 @@
-//! End-to-end tests: analysis.
+//! `report`, `diff`, `annotate` and `export`.
+
+mod against_perf;
+mod annotate;
+mod diff;
+mod export;
+mod foreign;
+mod made_up;
+mod report;
+mod symbols;
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::support::{Finished, Run, Sandbox};
+
+/// A count for each name or stack.
+type Counts = BTreeMap<String, u64>;
+
+/// A sandbox with `analysis/work.c` compiled as `work`.
+fn with_work(flags: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.compile("analysis/work.c", "work", flags);
+    sandbox
+}
+
+impl Sandbox {
+    /// Runs `buildidfs` with the words of `line`, and requires success.
+    #[track_caller]
+    fn analyse(&self, line: &str) -> Finished {
+        self.buildidfs(&line.split(' ').collect::<Vec<_>>()).ok()
+    }
+
+    /// Samples `line`, which holds any flags and then the command, with our recorder.
+    #[track_caller]
+    fn sample(&self, line: &str) {
+        self.analyse(&format!("record -q -e cpu-clock -F 2000 {line}"));
+    }
+
+    /// The same with stock perf.
+    #[track_caller]
+    fn sample_with_perf(&self, line: &str) {
+        self.sh(&format!("perf record -q --no-bpf-event -e cpu-clock -F 2000 {line}")).ok();
+    }
+
+    /// `report --json` with more arguments.
+    #[track_caller]
+    fn report_json(&self, arguments: &str) -> Value {
+        self.analyse(format!("report --json {arguments}").trim()).json()
+    }
+
+    /// The stacks of `export --format folded` with more arguments.
+    #[track_caller]
+    fn folded(&self, arguments: &str) -> Counts {
+        let text = self.analyse(format!("export --format folded {arguments}").trim()).stdout;
+        let stacks = text.lines().map(|line| line.rsplit_once(' ').unwrap());
+        total(stacks.map(|(stack, count)| (stack.into(), count.parse().unwrap())))
+    }
+}
+
+fn total(counts: impl IntoIterator<Item = (String, u64)>) -> Counts {
+    let mut totals = Counts::new();
+    counts.into_iter().for_each(|(name, count)| *totals.entry(name).or_default() += count);
+    totals
+}
+
+fn list<'a>(json: &'a Value, field: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    json[field].as_array().unwrap().iter()
+}
+
+fn text<'a>(json: &'a Value, field: &str) -> &'a str {
+    json[field].as_str().unwrap_or_else(|| panic!("no {field} in {json}"))
+}
+
+/// The samples of a report's rows, by these fields joined with spaces.
+fn samples_by(report: &Value, fields: &[&str]) -> Counts {
+    let name = |row| fields.iter().map(|field| text(row, field)).collect::<Vec<_>>().join(" ");
+    total(list(report, "rows").map(|row| (name(row), row["samples"].as_u64().unwrap())))
+}
+
+fn counts<const N: usize>(expected: [(&str, u64); N]) -> Counts {
+    total(expected.map(|(name, count)| (name.into(), count)))
+}
+
+/// The entry of `list` in `json` whose `field` is `value`.
+#[track_caller]
+fn entry<'a>(json: &'a Value, name: &str, field: &str, value: &str) -> &'a Value {
+    let found = list(json, name).find(|entry| entry[field] == value);
+    found.unwrap_or_else(|| panic!("no {field} {value} among the {name} of {json:#}"))
+}
+
+/// Requires a stack that holds these frames in a row.
+#[track_caller]
+fn assert_has_stack(stacks: &Counts, frames: &str) {
+    let holds = |stack: &String| format!(";{stack};").contains(&format!(";{frames};"));
+    assert!(stacks.keys().any(holds), "no {frames} in {stacks:#?}");
+}
+
+/// The line of `analysis/work.c` on which `stir` spends its time.
+fn hot_line() -> usize {
+    let source = include_str!("../../fixtures/analysis/work.c");
+    source.lines().position(|line| line.contains("the hot line")).unwrap() + 1
+}
