@@ -110,7 +110,6 @@ fn assert_stacks_agree(sandbox: &Sandbox, inline: &str, percent: u64) -> Counts 
     let (ours, theirs) = (total(ours), total(theirs));
     let shared: u64 = ours.iter().map(|(stack, &count)| count.min(*theirs.get(stack).unwrap_or(&0))).sum();
     assert!(shared * 100 >= theirs.values().sum::<u64>() * percent, "ours: {ours:#?}\nperf's: {theirs:#?}");
-    eprintln!("AGREE {shared} {}", theirs.values().sum::<u64>());
     ours
 }
 

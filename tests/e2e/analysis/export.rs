@@ -42,7 +42,7 @@ fn hostile_names_stay_text() {
     profile.map("app").name(b"<b>;\x1b[1m\n\xff\xef\xbf\xbf").stack(3, "main");
     profile.finish();
     sandbox.analyse("report -i <i>&.data").prints(r"<b>;\x1b[1m\x0a\xff");
-    assert_eq!(sandbox.folded("-i <i>&.data"), counts([("<b>:\\x1b[1m\\x0a\\xff\u{fffd};main", 3)]));
+    assert_eq!(sandbox.folded("-i <i>&.data"), counts([("<b>:\\x1b[1m\\x0a\\xff\u{ffff};main", 3)]));
     let svg = sandbox.analyse("export -i <i>&.data --format flamegraph").omits("<b>").omits("<i>");
     let svg = svg.prints("<title>main (3 samples, 100.00%)</title>").bytes;
     sandbox.command("xmllint").args(["--noout", "--nonet", "-"]).input(svg).ok();

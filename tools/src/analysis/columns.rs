@@ -1,10 +1,11 @@
 //! Tables whose columns shrink to fit a terminal.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
 use console::{Style, measure_text_width, truncate_str};
 
-/// No text column shrinks below this, however narrow the terminal.
+/// No text column shrinks below this or its heading, however narrow the terminal.
 const NARROWEST: usize = 10;
 const GAP: &str = "  ";
 
@@ -22,8 +23,20 @@ pub(crate) fn share(percent: f64) -> String {
 }
 
 /// Cuts `text` to `width` columns, if there is a limit.
-pub(crate) fn fit(text: &str, width: Option<usize>) -> std::borrow::Cow<'_, str> {
+pub(crate) fn fit(text: &str, width: Option<usize>) -> Cow<'_, str> {
     width.map_or(text.into(), |width| truncate_str(text, width, "…"))
+}
+
+/// Cuts the middle out of a name that is wider than `width`: a path's last part says the most.
+fn abridge(name: &str, width: usize) -> Cow<'_, str> {
+    if measure_text_width(name) <= width {
+        return name.into();
+    }
+    let fits = |&start: &usize| measure_text_width(&name[start..]) <= width / 2;
+    let tail = &name
+        [name.char_indices().rev().map(|(start, _)| start).take_while(fits).last().unwrap_or(name.len())..];
+    let head = truncate_str(name, width - measure_text_width(tail), "…");
+    (head.into_owned() + tail).into()
 }
 
 #[derive(Clone, Copy)]
@@ -58,7 +71,8 @@ impl Columns {
                 // The last column names the row, so it keeps three times what the others keep.
                 let claim = |&column: &usize| widths[column] * if column + 1 == widths.len() { 1 } else { 3 };
                 let shrinks = |&column: &usize| {
-                    matches!(headings[column], Heading::Text(_)) && widths[column] > NARROWEST
+                    matches!(headings[column], Heading::Text(_))
+                        && widths[column] > headings[column].title().len().max(NARROWEST)
                 };
                 let Some(widest) = (0..widths.len()).filter(shrinks).max_by_key(claim) else { break };
                 widths[widest] -= 1;
@@ -68,21 +82,24 @@ impl Columns {
     }
 
     pub(crate) fn write_headings(&self, out: &mut dyn Write) -> io::Result<()> {
-        let titles: Vec<_> =
-            self.headings.iter().map(|heading| console::style(heading.title()).bold().to_string()).collect();
-        self.write_row(out, &titles)
+        let titles: Vec<String> = self.headings.iter().map(|heading| heading.title().into()).collect();
+        writeln!(out, "{}", console::style(self.line(&titles)).bold())
     }
 
     pub(crate) fn write_row(&self, out: &mut dyn Write, cells: &[String]) -> io::Result<()> {
+        writeln!(out, "{}", self.line(cells))
+    }
+
+    fn line(&self, cells: &[String]) -> String {
         let mut line = String::new();
         for ((cell, heading), &width) in cells.iter().zip(&self.headings).zip(&self.widths) {
             let padding = " ".repeat(width.saturating_sub(measure_text_width(cell)));
             match heading {
                 Heading::Number(_) => line.extend([&padding, cell, GAP]),
-                Heading::Text(_) => line.extend([&fit(cell, Some(width)), padding.as_str(), GAP]),
+                Heading::Text(_) => line.extend([&abridge(cell, width), padding.as_str(), GAP]),
             }
         }
-        writeln!(out, "{}", line.trim_end())
+        line.trim_end().into()
     }
 }
 
@@ -103,6 +120,6 @@ mod tests {
     #[test]
     fn text_is_cut_only_to_fit_a_limit() {
         assert_eq!(row(None), "  12.50%  a-rather-long-library.so  名前::with::a::long::path::to::it\n");
-        assert_eq!(row(Some(50)), "  12.50%  a-rather-…  名前::with::a::long::path::…\n");
+        assert_eq!(row(Some(50)), "  12.50%  a-ra…ry.so  名前::with::a…::path::to::it\n");
     }
 }

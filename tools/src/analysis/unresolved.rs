@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::intern::Id;
 use super::model::{Event, Object, Recording, Site, percent};
 use super::symbols::ElfError;
+use crate::ui::count;
 
 /// Why an address has no name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, thiserror::Error)]
@@ -85,7 +86,7 @@ impl Reason {
             }
             Self::Unreadable(_) => "`buildidfs verify`, then add the file again".into(),
             Self::Stripped => format!("`buildidfs add` the debug file or debug package of build {id}"),
-            Self::NoSymbol | Self::NoFile => "none: this code has no name".into(),
+            Self::NoSymbol | Self::NoFile => "none; this code has no name".into(),
             Self::NoKallsyms => {
                 format!("`buildidfs add --kallsyms FILE --build-id {id}`, or add its vmlinux")
             }
@@ -156,12 +157,23 @@ pub(crate) fn gaps<'a>(recording: &'a Recording, events: &[&Event]) -> Vec<Gap<'
     gaps
 }
 
+impl Gap<'_> {
+    fn as_caller(&self) -> String {
+        if self.callers == 0 {
+            String::new()
+        } else {
+            format!(" (and a caller in {})", count(self.callers, "sample"))
+        }
+    }
+}
+
 impl fmt::Display for Gap<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { percent, dso, message, fix, .. } = self;
         write!(
             f,
-            "{:.2}% of samples are unresolved in {}: {}; fix: {}",
-            self.percent, self.dso, self.message, self.fix
+            "{percent:.2}% of samples are unresolved in {dso}{}: {message}; fix: {fix}",
+            self.as_caller()
         )
     }
 }
@@ -182,9 +194,8 @@ pub(crate) fn write_footer(
     }
     let total: f64 = gaps.iter().map(|gap| gap.percent).sum();
     writeln!(out, "\n{} {total:.2}% of samples", style(format!("Unresolved{place}:")).yellow().bold())?;
-    for Gap { dso, percent, callers, message, fix, .. } in gaps {
-        let callers =
-            if callers == 0 { String::new() } else { format!(" (and a caller in {callers} samples)") };
+    for gap @ Gap { dso, percent, message, fix, .. } in &gaps {
+        let callers = gap.as_caller();
         writeln!(out, "{percent:7.2}%  {}{callers}: {message}", style(dso).bold())?;
         writeln!(out, "          {} {fix}", style("fix:").dim())?;
     }

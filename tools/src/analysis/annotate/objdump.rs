@@ -64,12 +64,18 @@ fn instruction(line: &[u8]) -> Option<(u64, String)> {
 /// Replaces the `ADDRESS <name>` that ends an instruction. objdump sees no debug file, and
 /// names any address after the nearest symbol before it, which is wrong in a stripped binary.
 pub(super) fn rename_target(text: &str, functions: &SymbolTable) -> String {
-    let Some((head, _)) = text.split_once(" <").filter(|_| text.ends_with('>')) else { return text.into() };
+    let Some((head, name)) = text.split_once(" <").filter(|_| text.ends_with('>')) else {
+        return text.into();
+    };
     let digits = &head[head.trim_end_matches(|c: char| c.is_ascii_hexdigit()).len()..];
     let Ok(address) = u64::from_str_radix(digits, 16) else { return text.into() };
     match functions.find(address) {
         Some(symbol) if symbol.start == address => format!("{head} <{}>", demangle(&symbol.name)),
         Some(symbol) => format!("{head} <{}+{:#x}>", demangle(&symbol.name), address - symbol.start),
+        // A variable, or a slot of the GOT.
+        None if !name.contains("0x") => {
+            format!("{head} <{}>", demangle(name.trim_end_matches('>').as_bytes()))
+        }
         None => head.into(),
     }
 }
@@ -95,5 +101,9 @@ mod tests {
         assert_eq!(rename_target("jne    1110 <puts@plt+0xe0>", &functions), "jne    1110 <hot+0x10>");
         assert_eq!(rename_target("callq  0x1100 <.text+0x40>", &functions), "callq  0x1100 <hot>");
         assert_eq!(rename_target("call   1300 <puts@plt+0x2d0>", &functions), "call   1300");
+        assert_eq!(
+            rename_target("incq   0x20(%rip) # 4010 <sink>", &functions),
+            "incq   0x20(%rip) # 4010 <sink>"
+        );
     }
 }

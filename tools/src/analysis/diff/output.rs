@@ -48,11 +48,11 @@ impl Diff<'_> {
             self.write_table(out, table, width)?;
         }
         let unit = if self.options.absolute {
-            "the change in events, as a share of the baseline"
+            "amounts, as shares of the baseline's total"
         } else {
-            "the change in share"
+            "shares of each profile"
         };
-        writeln!(out, "{}", style(format!("Change is {unit}; ~ marks sampling noise.")).dim())?;
+        writeln!(out, "{}", style(format!("Change compares {unit}; ~ marks sampling noise.")).dim())?;
         self.inputs.iter().try_for_each(|input| {
             write_footer(out, input.recording, input.events, &format!(" in {}", input.name))
         })

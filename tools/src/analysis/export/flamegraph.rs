@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use inferno::flamegraph::color::{BackgroundColor, MultiPalette, Palette};
+use foldhash::HashSet;
+use inferno::flamegraph::color::{BackgroundColor, Color, PaletteMap, StrokeColor};
 use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 
 use super::folded::{Folded, Measure, plain_name};
@@ -11,7 +12,12 @@ use crate::analysis::diff::{Diff, DiffOptions};
 use crate::analysis::filter::Filter;
 use crate::analysis::model::{Event, Recording};
 
-/// Draws one event, with the kernel in orange, inlined functions in aqua and JIT code in green.
+/// Endings that mark the kind of a frame, and that are not drawn.
+const KERNEL: &str = "_[k]";
+const INLINED: &str = "_[i]";
+const JIT: &str = "_[j]";
+
+/// Draws one event.
 pub(crate) fn write(
     out: &mut dyn Write,
     title: &str,
@@ -23,16 +29,20 @@ pub(crate) fn write(
     let Folded(stacks) = Folded::new(recording, event, filter, true, |id| {
         let function = &recording.functions[id];
         let object = &recording.objects[function.object];
-        let colour = match object.level {
-            _ if function.is_inlined() => "_[i]",
-            _ if object.is_jit => "_[j]",
-            'k' | 'g' => "_[k]",
+        let mark = match object.level {
+            _ if function.is_inlined() => INLINED,
+            _ if object.is_jit => JIT,
+            'k' | 'g' => KERNEL,
             _ => "",
         };
-        plain_name(recording, id) + colour
+        plain_name(recording, id) + mark
     });
+    let mut palette = PaletteMap::default();
+    for frame in stacks.keys().flat_map(|stack| stack.split(';')).chain([""]).collect::<HashSet<_>>() {
+        palette.insert(frame, colour(frame));
+    }
     let mut options = titled(title, format!("{} samples of {}", event.total.samples, event.name));
-    options.colors = Palette::Multi(MultiPalette::Java);
+    options.palette_map = Some(&mut palette);
     if measure == Measure::Period {
         options.count_name = if event.is_clock { "ns" } else { "events" }.into();
     }
@@ -61,22 +71,40 @@ pub(crate) fn write_differential(
                 weight.percent_of(whole) / 100.0 * new_total.samples as f64;
         }
     }
-    let options =
+    let mut options =
         titled(title, format!("{}: red grew, blue shrank; widths are the new profile's", sides[1].1.name));
+    // A frame that did not change is as pale as the background.
+    options.stroke_color = StrokeColor::Color(Color { r: 190, g: 190, b: 190 });
     draw(out, options, stacks.into_iter().map(|(stack, [old, new])| format!("{stack} {old:.0} {new:.0}")))
 }
 
-fn titled(title: &str, subtitle: String) -> Options<'static> {
+/// The kernel is orange, inlined functions are aqua, JIT code is green and the rest red, each name in a shade of its own.
+fn colour(frame: &str) -> Color {
+    let shade = frame.bytes().fold(0_u8, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte)) % 40;
+    let (r, g, b) = match frame {
+        _ if frame.ends_with(KERNEL) => (245, 160 + shade, 50 + shade),
+        _ if frame.ends_with(INLINED) => (110 + shade, 190 + shade, 210 + shade / 2),
+        _ if frame.ends_with(JIT) => (110 + shade, 190 + shade, 110 + shade),
+        _ => (240, 115 + shade, 105 + shade),
+    };
+    Color { r, g, b }
+}
+
+fn titled<'a>(title: &str, subtitle: String) -> Options<'a> {
     let mut options = Options::default();
-    options.title = title.into();
-    options.subtitle = Some(subtitle);
-    options.deterministic = true;
+    options.title = for_xml(title);
+    options.subtitle = Some(for_xml(&subtitle));
     options.bgcolors = Some(BackgroundColor::Grey);
     options.text_truncate_direction = TextTruncateDirection::Right;
     options
 }
 
+/// Printable text can still hold two characters that XML cannot, even escaped.
+fn for_xml(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
+
 fn draw(out: &mut dyn Write, mut options: Options, lines: impl Iterator<Item = String>) -> io::Result<()> {
-    let lines: Vec<String> = lines.collect();
+    let lines: Vec<String> = lines.map(|line| for_xml(&line)).collect();
     from_lines(&mut options, lines.iter().map(String::as_str), out)
 }

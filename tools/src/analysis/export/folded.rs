@@ -58,9 +58,9 @@ pub(super) fn plain_name(recording: &Recording, function: Id<Function>) -> Strin
 }
 
 /// Keeps a name from being read as the format's own syntax: a `;` would end the frame, and
-/// a number after a space would pass for a count. XML cannot hold U+FFFE and U+FFFF.
+/// a number after a space would pass for a count.
 fn frame(name: &str) -> String {
-    let name = name.trim().replace(';', ":").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let name = name.trim().replace(';', ":");
     match name.rsplit_once(' ') {
         Some((head, tail)) if tail.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') => {
             format!("{head}_{tail}")

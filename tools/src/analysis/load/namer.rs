@@ -165,7 +165,11 @@ impl Namer<'_> {
                     .find(base.wrapping_add(address))
                     .filter(|_| is_in_place)
                     .ok_or(otherwise.clone())?;
-                Ok(Symbol { start: symbol.start - base, end: symbol.end - base, name: symbol.name.clone() })
+                Ok(Symbol {
+                    start: symbol.start.wrapping_sub(base),
+                    end: symbol.end.wrapping_sub(base),
+                    name: symbol.name.clone(),
+                })
             }
             Self::Jit(map) if jit::is_reused(map, address) => Err(Reason::JitReused),
             Self::Jit(map) => find(map),

@@ -26,7 +26,8 @@ pub(crate) struct ReportOptions {
 
 impl ReportOptions {
     fn graph(&self) -> Option<GraphStyle> {
-        self.graph.filter(|style| style.layout != Layout::None)
+        let style = self.graph.filter(|style| style.layout != Layout::None)?;
+        Some(GraphStyle { threshold: style.threshold.max(self.percent_limit), ..style })
     }
 
     /// What the report needs to know of each sample.

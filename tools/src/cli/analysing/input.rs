@@ -18,6 +18,7 @@ use crate::profile::Profile;
 use crate::ui;
 
 pub(super) const DEFAULT_PROFILE: &str = "perf.data";
+const MOST_WARNINGS: usize = 5;
 
 /// The flags that choose samples.
 #[derive(clap::Args)]
@@ -106,5 +107,9 @@ impl Selection {
 /// Says on stderr what a report would say in its footer.
 pub(super) fn warn_of_gaps(recording: &Recording, events: &[&Event]) {
     recording.warnings.iter().for_each(ui::warn);
-    gaps(recording, events).into_iter().for_each(ui::warn);
+    let gaps = gaps(recording, events);
+    gaps.iter().take(MOST_WARNINGS).for_each(ui::warn);
+    if let more @ 1.. = gaps.len().saturating_sub(MOST_WARNINGS) {
+        ui::warn(format_args!("`buildidfs report` lists {more} more with unresolved samples"));
+    }
 }
