@@ -65,11 +65,15 @@ pub(super) fn tally(
     // New perfs count the same losses twice, once in each kind of record.
     let (mut lost_records, mut lost_samples, mut seen) = (0_u64, 0_u64, 0_u64);
     while let Some(record) = records.read()? {
-        match &tally.machines.follow(&record)? {
-            Body::Sample(sample) => tally.count(record.events(), sample),
-            Body::Lost { count, .. } => lost_records = lost_records.saturating_add(*count),
-            Body::LostSamples(count) => lost_samples = lost_samples.saturating_add(*count),
-            _ => {}
+        let mut sample = Sample::default();
+        if record.parse_sample(&mut sample)? {
+            tally.count(record.events(), &sample);
+        } else {
+            match tally.machines.follow(&record)? {
+                Body::Lost { count, .. } => lost_records = lost_records.saturating_add(count),
+                Body::LostSamples(count) => lost_samples = lost_samples.saturating_add(count),
+                _ => {}
+            }
         }
         seen += 1;
         if seen % RECORDS_PER_PROGRESS == 0 {
