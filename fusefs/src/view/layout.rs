@@ -35,7 +35,8 @@ impl Layout {
         put(home.join("elf"), executable.clone());
         put(link(".1"), executable.as_ref().map(|_| Node::Link(Path::new(&rest).join("elf"))));
         put(for_gdb(""), executable);
-        for path in [home.join("debug"), link(".debug"), for_gdb(".debug")] {
+        put(home.join("debug"), build.perf_debug.map(elf));
+        for path in [link(".debug"), for_gdb(".debug")] {
             put(path, build.debug.map(elf));
         }
         for path in [home.join("elf.dwp"), for_gdb(".dwp")] {
