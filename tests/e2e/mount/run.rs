@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use buildidfs_store::{Claim, Entry, Profile, Store, SubjectKind};
 use rustix::process::Signal;
 
 use super::{is_mounted, names, set, stored_app};
@@ -183,16 +182,10 @@ fn debuggers_open_a_core_after_its_program_and_library_were_rebuilt() {
         cc -g -shared -fPIC -Wl,--build-id,-soname,libcrash.so.1 -DLIBRARY crash.c -o lib/libcrash.so.1.2.3
         ln -sf libcrash.so.1.2.3 lib/libcrash.so.1
         cc -g -Wl,--build-id,-rpath,$PWD/lib crash.c lib/libcrash.so.1 -o app";
-    let dump = "gdb -nx -batch -ex run -ex 'gcore core' ./app; buildidfs add core";
+    let dump = "gdb -nx -batch -ex run -ex 'gcore core' ./app; buildidfs add --name crash core";
     let edit =
         "sed -i '1i int moved[999] = {1};' crash.c; sed -i 's/in_library/renamed/; s/fatal/edited/' crash.c";
     sandbox.sh(&format!("{build}; {dump}; {edit}; {build}")).ok();
-    let writer = Store::at(sandbox.store()).unwrap().writer();
-    let object = writer.put(&sandbox.read("core")).unwrap();
-    let core = Profile { manifest: object.hash.into(), object };
-    writer.entry(core.manifest, Entry::Subject { kind: SubjectKind::Core, name: "core".into(), object });
-    writer.mark(Claim::Name { name: "crash".parse().unwrap(), profile: Some(core) }).unwrap();
-    writer.commit().unwrap();
 
     let commands = ["-nx", "-batch", "-ex", "bt", "-ex", "frame function in_library"];
     for (gdb, flags) in setups("gdb") {
