@@ -173,3 +173,18 @@ fn a_damaged_object_gives_no_names() {
     let report = sandbox.analyse("report --json").omits("forged").json();
     assert_eq!(report["unresolved"][0]["reason"], "unreadable");
 }
+
+#[test]
+fn another_machine_needs_only_a_remote() {
+    require!("perf-events", "objdump");
+    let (recorder, viewer) = (with_work(&[]), Sandbox::new());
+    recorder.sample("--name nightly --call-graph dwarf ./work 100");
+    recorder.analyse(&format!("push {} nightly", recorder.path("team").display()));
+    std::fs::copy(recorder.path("perf.data"), viewer.path("perf.data")).unwrap();
+    recorder.sh("rm work").ok();
+    let remote = format!("--remote {}", recorder.path("team").display());
+    let stacks = viewer.folded(&remote);
+    assert_has_stack(&stacks, "main;mix;stir");
+    assert_eq!(stacks, recorder.folded(""));
+    viewer.analyse(&format!("annotate mix {remote}")).prints("in stir");
+}

@@ -3,6 +3,8 @@
 mod demangle;
 pub(crate) mod dwarf;
 mod elf;
+#[cfg(test)]
+pub(super) mod exercise;
 pub(crate) mod jit;
 mod kallsyms;
 mod plt;
