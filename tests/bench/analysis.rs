@@ -11,6 +11,8 @@ use crate::inputs::large_program;
 use crate::support::{Run, Sandbox, available};
 
 const RECORD: &str = "perf record -q --no-bpf-event -e cpu-clock";
+/// The seconds that `perf script` gets. It can take many minutes over the inlined frames of a large program.
+const PATIENCE: u32 = 120;
 
 pub(crate) fn run(bench: &Bench) {
     bench.case("report-call-chains", call_chains);
@@ -24,19 +26,19 @@ fn sandbox() -> Sandbox {
     sandbox
 }
 
-/// Runs the commands in turn, after one run to fill the caches. Gives each one's median time and memory.
-fn measure<const N: usize>(bench: &Bench, commands: [Command; N]) -> [(f64, f64); N] {
-    let rounds: Vec<_> =
-        (0..=bench.rounds().min(3)).map(|_| commands.each_ref().map(time_and_memory)).collect();
+/// Runs the commands in turn. Gives each one's median time and memory.
+fn measure<const N: usize>(rounds: usize, commands: [Command; N]) -> [(f64, f64); N] {
+    let rounds: Vec<_> = (0..rounds.clamp(1, 3)).map(|_| commands.each_ref().map(time_and_memory)).collect();
     std::array::from_fn(|index| {
-        let (seconds, bytes) = rounds[1..].iter().map(|round| round[index]).unzip();
+        let (seconds, bytes) = rounds.iter().map(|round| round[index]).unzip();
         (median(seconds), median(bytes))
     })
 }
 
-fn compare(bench: &Bench, sandbox: &Sandbox, work: &str, ours: &str, theirs: &str, times_faster: f64) {
-    let commands = [format!("exec buildidfs {ours}"), format!("exec {theirs}")].map(|line| sandbox.sh(&line));
-    let [(seconds, bytes), (peer_seconds, peer_bytes)] = measure(bench, commands);
+/// perf's cache was filled as it recorded; a first run of ours fills the store.
+fn compare(bench: &Bench, sandbox: &Sandbox, work: &str, lines: [&str; 2], rounds: usize, times_faster: f64) {
+    sandbox.sh(lines[0]).ok();
+    let [(seconds, bytes), (peer_seconds, peer_bytes)] = measure(rounds, lines.map(|line| sandbox.sh(line)));
     bench.report(work, Unit::Seconds, seconds, ("perf", peer_seconds), Target::AtMost(1.0 / times_faster));
     bench.report(&format!("{work}, memory"), Unit::Bytes, bytes, ("perf", peer_bytes), Target::AtMost(1.0));
 }
@@ -61,21 +63,15 @@ fn call_chains(bench: &Bench) {
         ("report with children and call graphs", "report --children -g", "--children", 10.0),
     ];
     for (work, ours, theirs, times_faster) in cases {
-        compare(
-            bench,
-            &sandbox,
-            &format!("{work}, {size}"),
-            ours,
-            &format!("perf report --stdio {theirs}"),
-            times_faster,
-        );
+        let (ours, theirs) = (format!("buildidfs {ours}"), format!("perf report --stdio {theirs}"));
+        compare(bench, &sandbox, &format!("{work}, {size}"), [&ours, &theirs], bench.rounds(), times_faster);
     }
 
     repeat(&sandbox.path("perf.data"), &sandbox.path("long.data"), 10);
     assert_eq!(samples(&sandbox, "long.data"), 10 * samples(&sandbox, "perf.data"));
     let commands =
         ["long.data", "perf.data"].map(|profile| sandbox.buildidfs(&["report", "--children", "-i", profile]));
-    let [(seconds, bytes), (once_seconds, once_bytes)] = measure(bench, commands);
+    let [(seconds, bytes), (once_seconds, once_bytes)] = measure(bench.rounds(), commands);
     let work = "report with children, the same samples ten times over";
     bench.report(work, Unit::Seconds, seconds, ("once", once_seconds), Target::AtMost(11.0));
     bench.report(&format!("{work}, memory"), Unit::Bytes, bytes, ("once", once_bytes), Target::AtMost(1.5));
@@ -119,10 +115,15 @@ fn dwarf_stacks(bench: &Bench) {
             "{record} -o small.data ./work 2250; {record} -o large.data timeout 2.3 {repeated} || :"
         ))
         .ok();
-    for (program, profile) in [("a small C program", "small.data"), ("a large Rust program", "large.data")] {
-        let work = format!("{} DWARF stacks of {program}, with inlined frames", samples(&sandbox, profile));
-        let (ours, theirs) =
-            (format!("export -i {profile} --format folded"), format!("perf script -i {profile} --inline"));
-        compare(bench, &sandbox, &work, &ours, &theirs, 10.0);
+    for (program, profile, rounds) in
+        [("a small C program", "small.data", bench.rounds()), ("a large Rust program", "large.data", 1)]
+    {
+        let stacks = samples(&sandbox, profile);
+        let work = format!(
+            "{stacks} DWARF stacks of {program}, inlined frames too (perf is stopped at {PATIENCE} s)"
+        );
+        let ours = format!("buildidfs export -i {profile} --format folded");
+        let theirs = format!("timeout {PATIENCE} perf script -i {profile} --inline || [ $? = 124 ]");
+        compare(bench, &sandbox, &work, [&ours, &theirs], rounds, 10.0);
     }
 }
