@@ -70,11 +70,17 @@ impl<T> Default for Interner<T> {
 }
 
 impl<T: Clone + Eq + Hash> Interner<T> {
+    #[inline]
     pub(crate) fn intern(&mut self, value: T) -> Id<T> {
-        *self.ids.entry(value).or_insert_with_key(|value| {
-            self.values.push(value.clone());
-            Id::new(self.values.len() - 1)
-        })
+        self.ids.get(&value).copied().unwrap_or_else(|| self.insert(value))
+    }
+
+    #[cold]
+    fn insert(&mut self, value: T) -> Id<T> {
+        let id = Id::new(self.values.len());
+        self.values.push(value.clone());
+        self.ids.insert(value, id);
+        id
     }
 
     pub(crate) fn into_values(self) -> Vec<T> {

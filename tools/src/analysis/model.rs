@@ -2,6 +2,7 @@
 //!
 //! Its size follows the number of distinct stacks, not the number of samples.
 
+use std::hash::{Hash, Hasher};
 use std::iter;
 use std::ops::AddAssign;
 
@@ -9,7 +10,7 @@ use buildidfs_store::{BuildId, RawPath};
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::intern::Id;
+use super::intern::{Id, Interner};
 use super::symbols::Symbol;
 use super::unresolved::Reason;
 
@@ -140,10 +141,20 @@ pub(crate) struct Site {
 }
 
 /// A site and the stack that led to it. Stacks share their callers.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Stack {
     pub(crate) site: Id<Site>,
+    /// Always an earlier entry of [`Recording::stacks`].
     pub(crate) caller: Option<Id<Stack>>,
+}
+
+/// As one word, since every frame of every sample is hashed.
+impl Hash for Stack {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let caller = self.caller.map_or(0, |caller| caller.index() as u64 + 1);
+        state.write_u64(caller << 32 | self.site.index() as u64);
+    }
 }
 
 /// The samples that one task took with one stack.
@@ -224,22 +235,24 @@ impl Recording {
 
     /// Merges the counts that differ only in the instructions within their frames.
     pub(crate) fn traces<'a>(&self, counts: impl IntoIterator<Item = &'a Count>) -> Vec<Trace> {
-        let mut merged = HashMap::<(Id<Task>, Vec<Frame>), Weight>::default();
-        let mut frames = Vec::new();
-        for count in counts {
-            frames.clear();
-            self.sites_of(count.stack).for_each(|site| frames.extend_from_slice(&self.sites[site].frames));
-            let key = (count.task, frames);
-            match merged.get_mut(&key) {
-                Some(weight) => *weight += count.weight,
-                None => drop(merged.insert(key.clone(), count.weight)),
-            }
-            frames = key.1;
+        // Sites with the same frames are one step, and stacks with the same steps one path.
+        let (mut steps, mut paths) = (Interner::default(), Interner::default());
+        let step_of: Vec<_> = self.sites.iter().map(|site| steps.intern(&site.frames[..]).cast()).collect();
+        let mut path_of = Vec::with_capacity(self.stacks.len());
+        let path = |stack: &Stack, path_of: &[Id<Stack>]| Stack {
+            site: step_of[stack.site.index()],
+            caller: stack.caller.map(|caller| path_of[caller.index()]),
+        };
+        self.stacks.iter().for_each(|stack| path_of.push(paths.intern(path(stack, &path_of))));
+        let mut merged = HashMap::<_, (Stack, Weight)>::default();
+        for Count { task, stack, weight } in counts {
+            merged.entry((*task, path(stack, &path_of))).or_insert((*stack, Weight::default())).1 += *weight;
         }
-        merged
-            .into_iter()
-            .map(|((task, frames), weight)| Trace { task: self.tasks[task], frames, weight })
-            .collect()
+        let trace = |((task, _), (stack, weight)): ((Id<Task>, _), _)| {
+            let frames = self.sites_of(stack).flat_map(|site| &self.sites[site].frames).copied().collect();
+            Trace { task: self.tasks[task], frames, weight }
+        };
+        merged.into_iter().map(trace).collect()
     }
 
     /// `FILE:LINE`, with the file's base name.

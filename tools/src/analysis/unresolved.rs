@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use super::intern::Id;
-use super::model::{Event, Object, Recording, Site, percent};
+use super::model::{Event, Object, Recording, Site, Stack, percent};
 use super::symbols::ElfError;
 use crate::ui::count;
 
@@ -122,9 +122,16 @@ pub(crate) fn gaps<'a>(recording: &'a Recording, events: &[&Event]) -> Vec<Gap<'
         Some((function.object, function.unresolved()?))
     };
     let causes: Vec<Option<(Id<Object>, &Reason)>> = recording.sites.iter().map(cause).collect();
+    // Most stacks have no gap, and need not be walked.
+    let has_gap = |stack: &Stack, callers: &[bool]| {
+        causes[stack.site.index()].is_some() || stack.caller.is_some_and(|caller| callers[caller.index()])
+    };
+    let mut callers = Vec::with_capacity(recording.stacks.len());
+    recording.stacks.iter().for_each(|stack| callers.push(has_gap(stack, &callers)));
     let mut tallies = HashMap::<_, (u64, u64)>::default();
     let mut seen = Vec::new();
-    for count in events.iter().flat_map(|event| &event.counts) {
+    for count in events.iter().flat_map(|event| &event.counts).filter(|count| has_gap(&count.stack, &callers))
+    {
         seen.clear();
         for (depth, site) in recording.sites_of(count.stack).enumerate() {
             let Some(cause) = causes[site.index()].filter(|cause| !seen.contains(cause)) else { continue };
