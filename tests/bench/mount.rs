@@ -1,7 +1,7 @@
 //! The mount beside a plain directory.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::process::Command;
 
@@ -74,15 +74,23 @@ fn read(path: &Path) -> f64 {
 fn warm_read(bench: &Bench) {
     require!("fuse");
     let (sandbox, id) = large_store();
-    let plain = sandbox.path("app");
+    let (plain, paged) = (sandbox.path("app"), sandbox.path("paged"));
+    // FUSE caches single pages. A disk's filesystem may use larger ones, unless it is written a page at a time.
+    let mut copy = File::create(&paged).unwrap();
+    sandbox.read(&plain).chunks(4096).for_each(|page| copy.write_all(page).unwrap());
     for (kind, flags) in kinds() {
         let mount = sandbox.mount("m", flags);
         let ours = mount.by_id(&id, "/elf");
         assert!(sandbox.read(&ours) == sandbox.read(&plain));
-        let [ours, plain] =
-            bench.medians_of(bench.rounds() * 10, [&mut || read(&ours), &mut || read(&plain)]);
+        let [ours, plain, paged] = bench.medians_of(
+            bench.rounds() * 10,
+            [&mut || read(&ours), &mut || read(&plain), &mut || read(&paged)],
+        );
         let work = format!("warm read of {}, {kind}", megabytes(&sandbox));
         bench.report(&work, Unit::Seconds, ours, ("a plain file", plain), Target::AtMost(1.1));
+        if !flags.is_empty() {
+            bench.report(&work, Unit::Seconds, ours, ("one cached in 4 KiB pages", paged), Target::None);
+        }
     }
 }
 
