@@ -42,16 +42,16 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// Watches the store at `root`, or says why its changes cannot be seen.
-    pub(super) fn new(root: &Path) -> io::Result<Self> {
+    /// Watches the store at `root`, unless other machines may write to it.
+    pub(super) fn new(root: &Path) -> io::Result<Option<Self>> {
         if SHARED_FILESYSTEMS.contains(&(rustix::fs::statfs(root)?.f_type as u32)) {
-            return Err(io::Error::other("other machines may write to its filesystem"));
+            return Ok(None);
         }
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         let events = WatchFlags::ATTRIB | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
         let watch = |shard| inotify::add_watch(&inotify, root.join(format!("facts/{shard:02x}")), events);
         let shards = (0..=u8::MAX).map(watch).collect::<Result<_, _>>()?;
-        Ok(Self { inotify, shards })
+        Ok(Some(Self { inotify, shards }))
     }
 
     /// Takes the events that are waiting.

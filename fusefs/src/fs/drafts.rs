@@ -10,7 +10,7 @@ use super::{Inode, Refusal, Result};
 
 const MAX_DRAFTS: usize = 65_536;
 /// How long a draft outlives its author, so that a script can `mkdir` and then `cp`.
-const LINGER: Duration = Duration::from_secs(3);
+const LINGER: Duration = Duration::from_secs(5);
 
 struct Draft {
     inode: Inode,

@@ -233,11 +233,6 @@ impl Fs {
         Ok(self.dir(name.parent)?.join(&name.name))
     }
 
-    fn stop_trusting_watch(&self, why: io::Error) {
-        self.watched.store(false, Ordering::SeqCst);
-        self.report(Fault::Unwatched(why));
-    }
-
     /// The names for which the kernel holds an answer that `changes` have made wrong.
     fn outdated(&self, changes: &Changes) -> Vec<Name> {
         let answers = locked(&self.inodes).answers(|family| changes.touch(family));

@@ -11,6 +11,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec};
 
 use super::changes::{Changes, Watch};
 use super::{Fs, Name};
+use crate::Fault;
 
 /// An invalidation can overtake the answer that it is meant for, so it is sent again after this.
 const ECHO: Duration = Duration::from_millis(300);
@@ -51,7 +52,9 @@ pub(crate) struct Upkeep {
 impl Upkeep {
     /// Starts to watch the store. This must come before the first lookup.
     pub(crate) fn new(fs: &Fs) -> Self {
-        let watch = Watch::new(fs.view.store().root()).map_err(|why| fs.stop_trusting_watch(why)).ok();
+        let watch =
+            Watch::new(fs.view.store().root()).map_err(|why| fs.report(Fault::Unwatched(why))).ok().flatten();
+        fs.watched.store(watch.is_some(), Ordering::SeqCst);
         Self { watch, echoes: VecDeque::new(), stale: HashSet::new() }
     }
 
@@ -84,7 +87,8 @@ impl Upkeep {
     fn follow_store(&mut self, fs: &Fs) {
         let changes = self.watch.as_mut().map(Watch::drain).unwrap_or_default();
         if self.watch.take_if(|watch| !watch.is_whole()).is_some() {
-            fs.stop_trusting_watch(io::Error::other("a directory of its facts was deleted"));
+            fs.watched.store(false, Ordering::SeqCst);
+            fs.report(Fault::Unwatched(io::Error::other("a directory of its facts was deleted")));
         }
         if !changes.is_empty() {
             fs.view.refresh();

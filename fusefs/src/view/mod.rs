@@ -50,16 +50,14 @@ pub enum Node {
 
 /// The sort of a [`Node`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub enum Kind {
+pub(crate) enum Kind {
     Dir,
     Link,
     File,
 }
 
 impl Node {
-    /// Its sort.
-    pub fn kind(&self) -> Kind {
+    fn kind(&self) -> Kind {
         match self {
             Self::Dir => Kind::Dir,
             Self::Link(_) => Kind::Link,
@@ -135,12 +133,12 @@ impl View {
     }
 
     /// The store that is shown.
-    pub fn store(&self) -> &Store {
+    pub(crate) fn store(&self) -> &Store {
         &self.store
     }
 
     /// Forgets what was read from the store, which is otherwise kept for a third of a second.
-    pub fn refresh(&self) {
+    pub(crate) fn refresh(&self) {
         self.generation.fetch_add(1, Ordering::SeqCst);
     }
 
@@ -149,7 +147,7 @@ impl View {
     }
 
     /// The node at `path`.
-    pub fn lookup(&self, path: &Path) -> Result<Option<Node>> {
+    pub(crate) fn lookup(&self, path: &Path) -> Result<Option<Node>> {
         Ok(match Place::of(path) {
             Place::Root | Place::Gdb | Place::Shards | Place::Shard(_) | Place::Index => Some(Node::Dir),
             Place::Build(id) => self.in_build(&id, path)?,
@@ -181,7 +179,7 @@ impl View {
 
     /// The entries of the directory `dir`, by name. Ids are listed only if they are known
     /// locally, and in a pinned view, only if the manifest has them.
-    pub fn list(&self, dir: &Path) -> Result<BTreeMap<OsString, Kind>> {
+    pub(crate) fn list(&self, dir: &Path) -> Result<BTreeMap<OsString, Kind>> {
         let mut entries = BTreeMap::new();
         let mut add = |tree: &Tree, dir: &Path| {
             entries.extend(tree.children(dir).map(|(name, node)| (name.clone(), node.kind())))

@@ -5,14 +5,8 @@ use std::io::{ErrorKind, Read};
 
 use rustix::process::Signal;
 
-use super::{is_mounted, stored_app};
-use crate::support::{Run, Running, Sandbox, wait_until};
-
-fn foreground(sandbox: &Sandbox, args: &[&str]) -> Running {
-    let daemon = sandbox.buildidfs(&["mount", "--foreground", "m"]).args(args).start();
-    wait_until("the mount is ready", || daemon.stderr().contains("mounted on"));
-    daemon
-}
+use super::{foreground, is_mounted, stored_app};
+use crate::support::{Run, Sandbox};
 
 #[test]
 fn mount_returns_when_ready_and_umount_ends_the_daemon() {

@@ -11,13 +11,20 @@ mod tree;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::support::{Run, Sandbox, build_id};
+use crate::support::{Run, Running, Sandbox, build_id, wait_until};
 
 /// Builds `app` with `hot` as its hot function, adds it, and returns its id.
 fn stored_app(sandbox: &Sandbox, hot: &str, flags: &[&str]) -> String {
     let app = sandbox.spinner("app", hot, flags);
     sandbox.buildidfs(&["add", "app"]).ok();
     build_id(app)
+}
+
+/// A daemon that serves `m`, and is ours to signal.
+fn foreground(sandbox: &Sandbox, args: &[&str]) -> Running {
+    let daemon = sandbox.buildidfs(&["mount", "--foreground", "m"]).args(args).start();
+    wait_until("the mount is ready", || daemon.stderr().contains("mounted on"));
+    daemon
 }
 
 /// The names in a directory.

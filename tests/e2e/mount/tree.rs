@@ -6,8 +6,9 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use buildidfs_store::{Encoding, Hash, Key, Origin, Store};
+use rustix::process::Signal;
 
-use super::{log, names, set, stored_app};
+use super::{foreground, log, names, set, stored_app};
 use crate::support::{Run, Sandbox, build_id, wait_until};
 
 #[test]
@@ -185,6 +186,41 @@ fn a_store_that_cannot_be_watched_still_shows_additions() {
     assert!(!mount.by_id(&id, "").exists());
     sandbox.buildidfs(&["add", "app"]).ok();
     wait_until("the binary shows", || mount.by_id(&id, "/elf").exists());
+}
+
+#[test]
+fn an_addition_shows_though_its_event_was_lost() {
+    require!("fuse");
+    let sandbox = Sandbox::new();
+    let id = build_id(sandbox.spinner("app", "hot", &[]));
+    let daemon = foreground(&sandbox, &[]);
+    let dir = sandbox.path("m/.ids").join(&id);
+    assert!(!dir.exists());
+
+    daemon.signal(Signal::STOP);
+    let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();
+    // Equal events in a row would be merged.
+    let shards = ["facts/00", "facts/01"].map(|shard| File::open(sandbox.store().join(shard)).unwrap());
+    for shard in shards.iter().cycle().take(limit.trim().parse::<usize>().unwrap() + 5000) {
+        shard.set_permissions(shard.metadata().unwrap().permissions()).unwrap();
+    }
+    sandbox.buildidfs(&["add", "app"]).ok();
+    daemon.signal(Signal::CONT);
+    wait_until("the binary shows", || dir.exists());
+}
+
+#[test]
+fn a_store_on_a_filesystem_that_others_write_to_shows_additions() {
+    require!("fuse", "bindfs");
+    let sandbox = Sandbox::new();
+    let id = build_id(sandbox.spinner("app", "hot", &[]));
+    // As with NFS, inotify on the near side sees nothing of what is written on the far side.
+    sandbox.sh("buildidfs ls; mkdir near; bindfs --no-allow-other store near").ok();
+    let mount = sandbox.mount("m", &["--store", "near"]);
+    assert!(!mount.by_id(&id, "").exists());
+    sandbox.buildidfs(&["add", "app"]).ok();
+    wait_until("the binary shows", || mount.by_id(&id, "/elf").exists());
+    assert!(sandbox.read(mount.by_id(&id, "/elf")) == sandbox.read("app"));
 }
 
 #[test]
