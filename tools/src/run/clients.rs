@@ -6,6 +6,9 @@ use std::path::{Path, PathBuf};
 
 use buildidfs_fuse::paths;
 
+/// Fewer digits than this are more likely a count than the start of an id.
+const MIN_ID_DIGITS: usize = 6;
+
 /// The programs that `run` knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Client {
@@ -13,7 +16,8 @@ pub(super) enum Client {
     Gdb,
     Lldb,
     Objdump,
-    /// Takes a binary, and needs no options.
+    Addr2line,
+    /// Takes binaries, and needs no options.
     Inspector,
     Other,
 }
@@ -28,13 +32,24 @@ impl Client {
             Some("gdb") => Self::Gdb,
             Some("lldb") => Self::Lldb,
             Some("objdump") => Self::Objdump,
-            Some("readelf" | "nm" | "addr2line") => Self::Inspector,
+            Some("addr2line") => Self::Addr2line,
+            Some("readelf" | "nm") => Self::Inspector,
             _ => Self::Other,
         }
     }
 
     pub(super) fn takes_binaries(self) -> bool {
         !matches!(self, Self::Perf | Self::Other)
+    }
+
+    /// Whether `word`, which follows `option`, could be the start of an id, and not an address or a pid.
+    pub(super) fn may_take_id(self, option: &[u8], word: &str) -> bool {
+        let is_address = match self {
+            Self::Addr2line => !(option == b"--exe" || option.ends_with(b"e") && !option.starts_with(b"--")),
+            _ => option.ends_with(b"-address") || option == b"--adjust-vma",
+        };
+        let is_pid = matches!(self, Self::Gdb | Self::Lldb) && word.len() < 8 && word.parse::<u32>().is_ok();
+        word.len() >= MIN_ID_DIGITS && !is_address && !is_pid
     }
 }
 
@@ -113,6 +128,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn addresses_and_pids_are_not_taken_for_ids() {
+        assert!(Client::Objdump.may_take_id(b"-dS", "401136") && Client::Gdb.may_take_id(b"", "40113a"));
+        assert!(Client::Addr2line.may_take_id(b"-fe", "401136"));
+        assert!(!Client::Addr2line.may_take_id(b"", "40113a") && !Client::Gdb.may_take_id(b"-p", "401136"));
+        assert!(!Client::Objdump.may_take_id(b"--start-address", "401136"));
+    }
+
+    #[test]
     fn knows_tools_under_the_names_that_distributions_give_them() {
         for (program, client) in [
             ("/usr/bin/perf_6.1", Client::Perf),
@@ -120,7 +143,7 @@ mod tests {
             ("rust-lldb", Client::Lldb),
             ("lldb-14", Client::Lldb),
             ("aarch64-linux-gnu-objdump", Client::Objdump),
-            ("eu-addr2line", Client::Inspector),
+            ("eu-addr2line", Client::Addr2line),
             ("gdb-add-index", Client::Other),
             ("test-perf", Client::Other),
             ("/opt/perf/sh", Client::Other),

@@ -48,7 +48,7 @@ impl Plan {
             Client::Perf => self.point_perf(&mut args, &mut command, tree, scratch),
             Client::Objdump => self.point_objdump(&mut args, &mut command, tree),
             Client::Gdb | Client::Lldb => self.point_debugger(&mut args, tree),
-            Client::Inspector | Client::Other => {}
+            Client::Addr2line | Client::Inspector | Client::Other => {}
         }
         command.args(&args[1..]);
         Ok(command)

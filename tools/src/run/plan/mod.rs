@@ -22,9 +22,6 @@ use crate::ingest::core;
 use crate::profile::{self, Places, Profile, Taken};
 use crate::ui;
 
-/// Fewer digits than this are more likely an address or a count than the start of an id.
-const MIN_ID_DIGITS: usize = 6;
-
 /// What an operand turned out to be.
 enum Named {
     Profile {
@@ -160,8 +157,9 @@ fn identify(
         build_id_of(file).ok().flatten().map(Named::Binary)
     } else if matches!(client, Client::Gdb | Client::Lldb) && matches!(option, b"-c" | b"--core" | b"-core") {
         stored_core(path, store)?
-    } else if path.symlink_metadata().is_err() {
-        stored_id(path, store)?.map(Named::Id)
+    } else if let Some(word) = path.to_str().filter(|word| client.may_take_id(option, word) && !path.exists())
+    {
+        stored_id(word, store)?.map(Named::Id)
     } else {
         None
     })
@@ -189,13 +187,8 @@ fn stored_core(name: &Path, store: &Store) -> Result<Option<Named>> {
     Ok(Some(Named::Core { manifest, stored, executable: None }))
 }
 
-/// The id that `word` stands for. Digits that match none may be an address, unless they are as many as an id has.
-fn stored_id(word: &Path, store: &Store) -> Result<Option<BuildId>> {
-    match word.to_str() {
-        Some(id) if id.len() >= 2 * BuildId::PERF_LEN && id.parse::<BuildId>().is_ok() => {
-            ids::resolve(store, id).map(Some)
-        }
-        Some(digits) if digits.len() >= MIN_ID_DIGITS => ids::find(store, digits),
-        _ => Ok(None),
-    }
+/// The id that `word` stands for. Digits that match none are left to the tool, unless they are as many as an id has.
+fn stored_id(word: &str, store: &Store) -> Result<Option<BuildId>> {
+    let is_whole = word.len() >= 2 * BuildId::PERF_LEN && word.parse::<BuildId>().is_ok();
+    if is_whole { ids::resolve(store, word).map(Some) } else { ids::find(store, word) }
 }
