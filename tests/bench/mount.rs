@@ -46,7 +46,7 @@ fn report(bench: &Bench) {
 
     let perf = |dir: &Path| {
         let mut perf = sandbox.command("perf");
-        perf.arg("--buildid-dir").arg(dir).args(["report", "--stdio", "--no-inline"]);
+        perf.arg("--buildid-dir").arg(dir).args(["report", "--stdio", "--quiet", "--no-inline"]);
         perf
     };
     for (kind, flags) in kinds() {
