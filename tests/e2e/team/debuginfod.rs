@@ -111,7 +111,7 @@ fn files_arrive_from_a_real_debuginfod() {
     let builder = Sandbox::new();
     builder.sh(BUILD).ok();
     let id = build_id(builder.path("out/app"));
-    let server = Debuginfod::start(&builder, &builder.path("out"), &id);
+    let server = Debuginfod::start(&builder, &builder.path("out"), std::slice::from_ref(&id));
     let url = format!("http://{}", server.address);
 
     let reader = Sandbox::new();

@@ -157,8 +157,8 @@ pub(crate) struct Debuginfod {
 }
 
 impl Debuginfod {
-    /// Serves the files in `directory`, of which one has `id`. It needs `"root"` and `"ip"`.
-    pub(crate) fn start(machine: &Sandbox, directory: &Path, id: &str) -> Self {
+    /// Serves the files in `directory`, which have these `ids`. It needs `"root"` and `"ip"`.
+    pub(crate) fn start(machine: &Sandbox, directory: &Path, ids: &[String]) -> Self {
         let script =
             r#"ip link set lo up && echo private && exec debuginfod -p 8002 -d :memory: -t 0 -g 0 -F "$0""#;
         let process = machine.command("unshare").args(["--net", "sh", "-c", script]).arg(directory).start();
@@ -166,10 +166,12 @@ impl Debuginfod {
         let outside = File::open("/proc/thread-self/ns/net").unwrap();
         enter(&File::open(format!("/proc/{}/ns/net", process.pid())).unwrap());
         let this = Self { _process: process, address: ([127, 0, 0, 1], 8002).into(), outside };
-        let url = format!("http://{}/buildid/{id}/executable", this.address);
-        wait_until("debuginfod has scanned", || {
-            get(&agent(), &url, &[]).is_some_and(|(status, _)| status == 200)
-        });
+        for id in ids {
+            let url = format!("http://{}/buildid/{id}/executable", this.address);
+            wait_until("debuginfod has scanned", || {
+                get(&agent(), &url, &[]).is_some_and(|(status, _)| status == 200)
+            });
+        }
         this
     }
 }
