@@ -27,9 +27,11 @@ impl ReadAhead {
         let (count, lowest) = (near().count(), near().min().copied());
         self.0.truncate(4 * NEAR);
         self.0.push_front(index);
-        let reach = (2 * count).min(MAX_AHEAD);
+        // Two reads that are merely near each other are more likely two headers than one table.
+        let gathered = count > 1 || lowest.is_some_and(|other| other + 1 == index);
+        let reach = if gathered { MAX_AHEAD.min(2 * count) } else { 0 };
         // What lies between here and earlier reads is likely to belong to the same table.
-        let start = lowest.filter(|_| count > 1).unwrap_or(index).clamp(index.saturating_sub(reach), index);
+        let start = lowest.unwrap_or(index).clamp(index.saturating_sub(reach), index);
         start..index + 1 + reach
     }
 }
@@ -41,7 +43,7 @@ mod tests {
     #[test]
     fn scattered_reads_get_nothing_and_a_stream_ever_more() {
         let mut ahead = ReadAhead::default();
-        for index in [0, 900, 450, 200] {
+        for index in [0, 900, 3, 890, 200] {
             assert_eq!(ahead.after(index), index..index + 1);
         }
         let reach: Vec<_> = (201..230).map(|index| ahead.after(index).end - index - 1).collect();

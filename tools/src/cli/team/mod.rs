@@ -33,10 +33,6 @@ impl Command {
     }
 }
 
-fn address(text: &str) -> Result<buildidfs_store::remote::Address> {
-    text.parse().map_err(|error| super::Usage(format!("not a remote's address: {error}")).into())
-}
-
 /// The progress of a transfer.
 struct Bar(ProgressBar);
 

@@ -9,7 +9,7 @@ use buildidfs_store::Store;
 use buildidfs_store::remote::Token;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::address;
+use crate::cli::context::address;
 use crate::cli::{Context, Exit, Usage};
 use crate::config::{Age, Size};
 use crate::server::{self, Access, Limits, Server};

@@ -45,7 +45,7 @@ pub(super) struct Chosen {
 
 impl Selection {
     pub(super) fn address(&self) -> Result<Address> {
-        super::address(&self.address)
+        crate::cli::context::address(&self.address)
     }
 
     /// Makes perf.data what is asked for if nothing else is.
