@@ -248,7 +248,12 @@ fn stall(bench: &Bench) {
     let look_up = |digits: &str| time(|| assert!(mount.by_id(&digits.repeat(20), "").try_exists().is_err()));
 
     relay.set(Fault::Stall);
-    let waiting = machine.command("cat").arg(mount.by_id(&"aa".repeat(20), "/elf")).start();
+    // A shell makes its background jobs ignore SIGINT, and this may be one.
+    let waiting = machine
+        .command("env")
+        .args(["--default-signal=INT", "cat"])
+        .arg(mount.by_id(&"aa".repeat(20), "/elf"))
+        .start();
     wait_until("it waits", || !relay.requests("/v1/").is_empty());
     let read = time(|| std::fs::read(mount.by_id(&local, "/elf")).unwrap());
     bench.report("a local file while a remote stalls", Unit::Seconds, read, limit, within);
