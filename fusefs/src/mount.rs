@@ -45,7 +45,6 @@ impl Mount {
         let point = vacate(dir)?;
         let failed = |source| MountError::Mount { dir: point.path().into(), source };
         let fs = Arc::new(Fs::new(view, log).map_err(failed)?);
-        let upkeep = Upkeep::new(&fs);
         let adapter = Adapter::new(Arc::clone(&fs), !options.no_passthrough);
         let handles = adapter.handles();
 
@@ -66,7 +65,7 @@ impl Mount {
         let keep = move || {
             // The kernel refuses to invalidate what it has already dropped, which is as good.
             let invalidate = |name: &Name| _ = notifier.inval_entry(INodeNo(name.parent.0), &name.name);
-            upkeep.run(&fs, invalidate, || locked(&handles).sweep());
+            Upkeep::new(&fs).run(&fs, invalidate, || locked(&handles).sweep());
         };
         thread::Builder::new().name("upkeep".into()).spawn(keep).map_err(failed)?;
         Ok(mount)

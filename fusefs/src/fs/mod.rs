@@ -103,7 +103,7 @@ impl Fs {
             inodes: Mutex::new(Inodes::new()),
             drafts: Mutex::default(),
             uses: Uses::default(),
-            watched: AtomicBool::new(true),
+            watched: AtomicBool::new(false),
             uid: rustix::process::geteuid().as_raw(),
             gid: store.gid(),
             sharing: store.mode() as u16 & 0o055,

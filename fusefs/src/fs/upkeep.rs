@@ -50,10 +50,12 @@ pub(crate) struct Upkeep {
 }
 
 impl Upkeep {
-    /// Starts to watch the store. This must come before the first lookup.
+    /// Starts to watch the store. The kernel takes time for each id that it has cached, so
+    /// lookups are served meanwhile, with short timeouts.
     pub(crate) fn new(fs: &Fs) -> Self {
         let watch =
             Watch::new(fs.view.store().root()).map_err(|why| fs.report(Fault::Unwatched(why))).ok().flatten();
+        fs.view.refresh();
         fs.watched.store(watch.is_some(), Ordering::SeqCst);
         Self { watch, echoes: VecDeque::new(), stale: HashSet::new() }
     }

@@ -24,6 +24,12 @@ fn stored_app(sandbox: &Sandbox, hot: &str, flags: &[&str]) -> String {
 fn foreground(sandbox: &Sandbox, args: &[&str]) -> Running {
     let daemon = sandbox.buildidfs(&["mount", "--foreground", "m"]).args(args).start();
     wait_until("the mount is ready", || daemon.stderr().contains("mounted on"));
+    wait_until("the store is watched", || {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fdinfo", daemon.pid())).unwrap().flatten();
+        let mut infos = descriptors.filter_map(|info| std::fs::read_to_string(info.path()).ok());
+        infos.any(|info| info.matches("inotify wd:").count() == 256)
+            || daemon.stderr().contains("cannot watch")
+    });
     daemon
 }
 

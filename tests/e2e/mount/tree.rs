@@ -178,14 +178,15 @@ fn a_store_that_cannot_be_watched_still_shows_additions() {
     require!("fuse");
     let sandbox = Sandbox::new();
     let id = build_id(sandbox.spinner("app", "hot", &[]));
-    let mount = sandbox.mount("m", &[]);
-    assert!(!mount.by_id(&id, "").exists());
+    let daemon = foreground(&sandbox, &[]);
+    let dir = sandbox.path("m/.ids").join(&id);
+    assert!(!dir.exists());
     let shard = sandbox.store().join("facts").join(&id[..2]);
     fs::remove_dir(&shard).and_then(|()| fs::create_dir(&shard)).unwrap();
-    wait_until("the daemon notices", || log(&sandbox).contains("cannot watch the store"));
-    assert!(!mount.by_id(&id, "").exists());
+    wait_until("the daemon notices", || daemon.stderr().contains("cannot watch the store"));
+    assert!(!dir.exists());
     sandbox.buildidfs(&["add", "app"]).ok();
-    wait_until("the binary shows", || mount.by_id(&id, "/elf").exists());
+    wait_until("the binary shows", || dir.exists());
 }
 
 #[test]
