@@ -19,12 +19,15 @@ use crate::data::sample_type::{
 const USUAL_FREQUENCY: u64 = 4000;
 
 /// The user registers that an unwinder needs.
-const UNWIND_REGISTERS: u64 = cfg_select! {
+const UNWIND_REGISTERS: u64 = if cfg!(target_arch = "x86_64") {
     // The kernel refuses the four segment registers that 64-bit code does not use.
-    target_arch = "x86_64" => { 0xff_0fff }
-    target_arch = "x86" => { 0xffff }
-    target_arch = "aarch64" => { (1 << 33) - 1 }
-    _ => { u32::MAX as u64 }
+    0xff_0fff
+} else if cfg!(target_arch = "x86") {
+    0xffff
+} else if cfg!(target_arch = "aarch64") {
+    (1 << 33) - 1
+} else {
+    u32::MAX as u64
 };
 
 /// The register that holds a leaf function's caller, which frame pointers skip.
