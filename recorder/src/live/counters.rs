@@ -18,10 +18,14 @@ use super::{Cpus, Error, Options, Target, procfs};
 /// How often the threads of a process are listed, at most, until no new one turns up.
 const ATTACH_PASSES: usize = 8;
 
+/// The bytes that the two records of a mapping take at least. Each wake-up costs the workload an
+/// interrupt, and this watermark spares it half of them while no mapping goes without one.
+pub(super) const SHORTEST_MAPPING: u32 = 2 * 112;
+
 /// The rings of all online CPUs, in the CPUs' order.
 pub(super) struct Rings {
     pub(super) samples: Vec<Ring<MappedRing>>,
-    /// These wake their reader at every record, so that files are opened while they still exist.
+    /// These wake their reader at every mapping, so that files are opened while they still exist.
     pub(super) tracking: Vec<Ring<MappedRing>>,
 }
 
@@ -38,8 +42,9 @@ impl Rings {
         (samples, tracking) = (samples.min(share), tracking.min(share));
         loop {
             let size = options.ring.map_or(samples, |ring| ring.0);
-            let rings = map_each(options, online, size, size as u32 / 4)
-                .and_then(|samples| Ok(Self { samples, tracking: map_each(options, online, tracking, 1)? }));
+            let rings = map_each(options, online, size, size as u32 / 4).and_then(|samples| {
+                Ok(Self { samples, tracking: map_each(options, online, tracking, SHORTEST_MAPPING - 1)? })
+            });
             match rings {
                 Err(Error::Rings { .. }) if tracking > page.max(16 << 10) => {
                     (samples, tracking) = (samples / 2, tracking / 2);

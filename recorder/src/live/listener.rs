@@ -40,6 +40,11 @@ impl<M: Memory> Listener<M> {
         Self { rings, layout, purposes, echoes, bytes: Vec::new() }
     }
 
+    /// Whether the second record of a mapping is due, which may come without a wake-up.
+    pub(super) fn expects_more(&self) -> bool {
+        self.rings.iter().any(|(_, waiting)| waiting.is_some())
+    }
+
     /// What has happened since the last call, in time order. Nothing is held back from the `last`.
     pub(super) fn listen(&mut self, last: bool) -> Vec<Notice> {
         let mut heard = Vec::new();
@@ -104,4 +109,78 @@ fn join(mut first: Notice, second: Notice) -> Notice {
         (a.file.id, a.file.inode) = (a.file.id.or(b.file.id), a.file.inode.or(b.file.inode));
     }
     first
+}
+
+#[cfg(test)]
+mod tests {
+    use buildidfs_store::BuildId;
+    use perf_event_open_sys::bindings::perf_event_attr;
+
+    use super::*;
+    use crate::data::sample_type::{CPU, IDENTIFIER, TID, TIME};
+    use crate::data::{Backing, Body, Inode, Mmap, SampleId, Task};
+    use crate::live::header::layout;
+    use crate::live::testing::ModelRing;
+
+    const BY_ID: u64 = 1;
+    const BY_INODE: u64 = 2;
+    const INODE: Inode = Inode { major: 8, minor: 1, number: 5, generation: 9 };
+
+    fn listener() -> Listener<ModelRing> {
+        let mut attr = perf_event_attr { sample_type: IDENTIFIER | TID | TIME | CPU, ..Default::default() };
+        attr.set_sample_id_all(1);
+        let purposes =
+            [(BY_ID, (Purpose::Tracking, 0)), (BY_INODE, (Purpose::Inodes, 0))].into_iter().collect();
+        Listener::new(vec![Ring::new(ModelRing::at(200))], layout(&attr), Arc::new(purposes), false)
+    }
+
+    fn send(listener: &mut Listener<ModelRing>, id: u64, body: &Body<'_>, misc: u16) -> usize {
+        let mut record = Vec::new();
+        body.encode(&listener.layout, &SampleId { id, ..SampleId::default() }, &mut record).unwrap();
+        record[4..6].iter_mut().zip(misc.to_ne_bytes()).for_each(|(byte, more)| *byte |= more);
+        assert!(listener.rings[0].0.memory.write(&record));
+        record.len()
+    }
+
+    fn map(backing: Backing) -> Body<'static> {
+        Body::Mmap(Mmap { start: 0x1000, len: 0x1000, backing, path: b"/a", ..Mmap::default() })
+    }
+
+    fn files(listener: &mut Listener<ModelRing>, last: bool) -> Vec<(Option<BuildId>, Option<Inode>)> {
+        let file = |notice: Notice| match notice.news {
+            News::Mapping(mapping) => (mapping.file.id, mapping.file.inode),
+            other => panic!("{other:?}"),
+        };
+        listener.listen(last).into_iter().map(file).collect()
+    }
+
+    #[test]
+    fn a_mappings_two_records_are_joined_even_if_the_kernel_mislabels_one() {
+        let (mut listener, id) = (listener(), BuildId::from_bytes(&[3; 20]).unwrap());
+        for misc in [0, HAS_BUILD_ID] {
+            let size = send(&mut listener, BY_ID, &map(Backing::Id(id)), 0)
+                + send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), misc);
+            assert_eq!(size as u32, crate::live::counters::SHORTEST_MAPPING);
+            assert_eq!(files(&mut listener, false), [(Some(id), Some(INODE))]);
+        }
+    }
+
+    #[test]
+    fn a_record_whose_twin_never_comes_is_still_heard() {
+        let mut listener = listener();
+        send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), 0);
+        send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), 0);
+        assert_eq!(files(&mut listener, true), [(None, Some(INODE)); 2]);
+        assert!(!listener.expects_more());
+    }
+
+    #[test]
+    fn a_fork_is_heard_once_and_a_loss_from_either_event() {
+        let mut listener = listener();
+        send(&mut listener, BY_ID, &Body::Fork(Task::default()), 0);
+        send(&mut listener, BY_INODE, &Body::Fork(Task::default()), 0);
+        send(&mut listener, BY_INODE, &Body::Lost { id: BY_INODE, count: 4 }, 0);
+        let heard: Vec<_> = listener.listen(false).into_iter().map(|notice| notice.news).collect();
+        assert_eq!(heard, [News::Fork(Task::default()), News::Lost(4)]);
+    }
 }

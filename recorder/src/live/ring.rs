@@ -88,61 +88,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::live::testing::{ModelRing, record};
 
-    /// Writes as the kernel does: drops what does not fit, and says so before the next record that does.
-    struct Model {
-        data: Vec<u8>,
-        head: u64,
-        tail: u64,
-        unreported: u64,
-    }
-
-    fn record(kind: u32, words: &[u64]) -> Vec<u8> {
-        let size = 8 + 8 * words.len() as u16;
-        let header = [&kind.to_ne_bytes()[..], &[0; 2], &size.to_ne_bytes()].concat();
-        header.into_iter().chain(words.iter().flat_map(|word| word.to_ne_bytes())).collect()
-    }
-
-    impl Model {
-        fn at(position: u64) -> Self {
-            Self { data: vec![0xee; 256], head: position, tail: position, unreported: 0 }
-        }
-
-        fn write(&mut self, sample: &[u8]) -> bool {
-            let notice = (self.unreported > 0).then(|| record(kind::LOST, &[1, self.unreported]));
-            let bytes = [&notice.unwrap_or_default(), sample].concat();
-            if self.head.wrapping_sub(self.tail) as usize + bytes.len() > self.data.len() {
-                self.unreported += 1;
-                return false;
-            }
-            for byte in bytes {
-                self.data[self.head as usize % 256] = byte;
-                self.head = self.head.wrapping_add(1);
-            }
-            self.unreported = 0;
-            true
-        }
-    }
-
-    impl Memory for Model {
-        fn size(&self) -> usize {
-            self.data.len()
-        }
-
-        fn head(&self) -> u64 {
-            self.head
-        }
-
-        fn set_tail(&mut self, tail: u64) {
-            self.tail = tail;
-        }
-
-        fn copy(&self, offset: usize, len: usize, to: &mut Vec<u8>) {
-            to.extend(&self.data[offset..offset + len]);
-        }
-    }
-
-    fn drain(ring: &mut Ring<Model>) -> Vec<u8> {
+    fn drain(ring: &mut Ring<ModelRing>) -> Vec<u8> {
         let mut bytes = Vec::new();
         ring.take(ring.head(), &mut bytes);
         bytes
@@ -150,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_record_that_wraps_comes_out_whole() {
-        let mut ring = Ring::new(Model::at(240));
+        let mut ring = Ring::new(ModelRing::at(240));
         let sample = record(kind::SAMPLE, &[7, 0xffff, 42 << 32 | 42]);
         ring.memory.write(&sample);
         let bytes = drain(&mut ring);
@@ -161,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_full_ring_is_not_taken_for_an_empty_one() {
-        let mut ring = Ring::new(Model::at(64));
+        let mut ring = Ring::new(ModelRing::at(64));
         let written = (0..9).filter(|&n| ring.memory.write(&record(kind::SAMPLE, &[n; 3]))).count();
         assert_eq!((written, split(&drain(&mut ring)).count()), (8, 8));
         ring.memory.write(&record(kind::SAMPLE, &[9; 3]));
@@ -170,7 +118,7 @@ mod tests {
 
     #[test]
     fn records_past_the_head_given_stay_in_the_ring() {
-        let mut ring = Ring::new(Model::at(0));
+        let mut ring = Ring::new(ModelRing::at(0));
         let (first, second) = (record(kind::SAMPLE, &[1]), record(kind::SAMPLE, &[2]));
         ring.memory.write(&first);
         let (head, mut bytes) = (ring.head(), Vec::new());
@@ -197,7 +145,7 @@ mod tests {
             start in prop_oneof![0..64_u64, u64::MAX / 8 - 64..u64::MAX / 8],
             bursts in prop::collection::vec(prop::collection::vec(1..20_usize, 0..8), 1..30),
         ) {
-            let mut ring = Ring::new(Model::at(start * 8));
+            let mut ring = Ring::new(ModelRing::at(start * 8));
             let (mut serial, mut dropped, mut reported) = (0, 0, 0);
             for burst in bursts {
                 let mut kept = Vec::new();

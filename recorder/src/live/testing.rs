@@ -4,6 +4,9 @@ use std::fs;
 
 use tempfile::TempDir;
 
+use super::ring::Memory;
+use crate::data::kind;
+
 /// A temporary directory that holds `files`.
 pub(super) fn tree<C: AsRef<[u8]>>(files: impl IntoIterator<Item = (&'static str, C)>) -> TempDir {
     let dir = TempDir::new().unwrap();
@@ -13,4 +16,58 @@ pub(super) fn tree<C: AsRef<[u8]>>(files: impl IntoIterator<Item = (&'static str
         fs::write(path, content).unwrap();
     }
     dir
+}
+
+/// A ring of 256 bytes, written as the kernel does: it drops what does not fit, and says so before the next record that does.
+pub(super) struct ModelRing {
+    data: Vec<u8>,
+    head: u64,
+    tail: u64,
+    pub(super) unreported: u64,
+}
+
+/// A record of whole words.
+pub(super) fn record(kind: u32, words: &[u64]) -> Vec<u8> {
+    let size = 8 + 8 * words.len() as u16;
+    let header = [&kind.to_ne_bytes()[..], &[0; 2], &size.to_ne_bytes()].concat();
+    header.into_iter().chain(words.iter().flat_map(|word| word.to_ne_bytes())).collect()
+}
+
+impl ModelRing {
+    pub(super) fn at(position: u64) -> Self {
+        Self { data: vec![0xee; 256], head: position, tail: position, unreported: 0 }
+    }
+
+    pub(super) fn write(&mut self, sample: &[u8]) -> bool {
+        let notice = (self.unreported > 0).then(|| record(kind::LOST, &[1, self.unreported]));
+        let bytes = [&notice.unwrap_or_default(), sample].concat();
+        if self.head.wrapping_sub(self.tail) as usize + bytes.len() > self.data.len() {
+            self.unreported += 1;
+            return false;
+        }
+        for byte in bytes {
+            self.data[self.head as usize % 256] = byte;
+            self.head = self.head.wrapping_add(1);
+        }
+        self.unreported = 0;
+        true
+    }
+}
+
+impl Memory for ModelRing {
+    fn size(&self) -> usize {
+        self.data.len()
+    }
+
+    fn head(&self) -> u64 {
+        self.head
+    }
+
+    fn set_tail(&mut self, tail: u64) {
+        self.tail = tail;
+    }
+
+    fn copy(&self, offset: usize, len: usize, to: &mut Vec<u8>) {
+        to.extend(&self.data[offset..offset + len]);
+    }
 }

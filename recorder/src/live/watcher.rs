@@ -4,12 +4,17 @@ use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::capture::Catcher;
 use super::listener::Listener;
 use super::sys::{self, MappedRing};
+
+/// Mappings come in bursts, and a workload that finds the thread pausing does not pay for waking it.
+/// Starting and deleting a program takes several times as long.
+const PAUSE: Duration = Duration::from_micros(250);
 
 /// The tracking rings, and what acts on their records.
 pub(super) struct Watch {
@@ -42,11 +47,15 @@ impl Watcher {
             drop(ready);
             let sources = [ended.as_fd()].into_iter().chain(wakers.iter().map(AsFd::as_fd));
             let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            while poll(&mut sources, None).is_err() || sources[0].revents().is_empty() {
+            let mut timeout = None;
+            while poll(&mut sources, timeout.as_ref()).is_err() || sources[0].revents().is_empty() {
                 let mut watch = lock(&shared);
                 if !watch.catcher.is_full() {
                     watch.catch_up(false);
                 }
+                timeout = watch.listener.expects_more().then(Timespec::default);
+                drop(watch);
+                thread::sleep(PAUSE);
             }
         })?;
         let _ = is_ready.recv();

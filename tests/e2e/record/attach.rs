@@ -1,11 +1,12 @@
 //! Sampling what is already running.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::binaries::{ODD_NAMES, assert_stacks, oddly_named};
-use crate::support::{Finished, Run, Running, Sandbox};
+use super::truth::parse_samples;
+use crate::support::{Finished, Run, Running, Sandbox, wait_until};
 
 /// Attaches, lets the actors go on, and records until they have ended.
 fn record_until_end(sandbox: &Sandbox, flags: &[&str], actors: &[&Running]) -> Finished {
@@ -13,7 +14,7 @@ fn record_until_end(sandbox: &Sandbox, flags: &[&str], actors: &[&Running]) -> F
     let mut record = sandbox.buildidfs(&["record", "--strict", "-p", &pids.join(",")]);
     let recorder = record.args(flags).start();
     // The profile gets its name once sampling has begun.
-    crate::support::wait_until("it records", || {
+    wait_until("it records", || {
         sandbox.path("perf.data").exists() || recorder.ends_within(Default::default())
     });
     sandbox.write("go", "");
@@ -72,7 +73,7 @@ fn hundreds_of_threads_despite_a_low_descriptor_limit() {
     let sandbox = Sandbox::new();
     sandbox.actor("app", "hot_a", &[]);
     let app = sandbox.start_actor("app", "threads 200 say ready await go spin 3");
-    crate::support::wait_until("all threads run", || app.stdout().lines().count() == 200);
+    wait_until("all threads run", || app.stdout().lines().count() == 200);
     let until_end = format!("ulimit -Sn; touch go; tail -s 0.05 --pid {} -f /dev/null", app.pid());
     let script = format!("ulimit -Sn 64; buildidfs record -p {} -- sh -c '{until_end}'", app.pid());
     let recorder = sandbox.sh(&script).start();
@@ -81,7 +82,7 @@ fn hundreds_of_threads_despite_a_low_descriptor_limit() {
     sandbox.with_each_perf(|perf| {
         perf.assert_right("perf.data", &["hot_a"]);
         let threads = perf.quietly(&["script", "--comms", "hot_a", "-F", "tid"]).stdout;
-        assert!(threads.lines().collect::<std::collections::BTreeSet<_>>().len() > 150);
+        assert!(threads.lines().collect::<BTreeSet<_>>().len() > 150);
     });
 }
 
@@ -107,6 +108,7 @@ fn one_thread_alone() {
     let sandbox = Sandbox::new();
     sandbox.actor("app", "hot_a", &[]);
     let app = sandbox.start_actor("app", "threads 2 say ready await go spin 40");
+    wait_until("both threads run", || app.stdout().lines().count() == 2);
     let tasks = std::fs::read_dir(format!("/proc/{}/task", app.pid())).unwrap();
     let mut tids = tasks.map(|task| task.unwrap().file_name().into_string().unwrap());
     let tid = tids.find(|tid| *tid != app.pid().to_string()).unwrap();
@@ -141,11 +143,18 @@ fn the_whole_machine_and_one_cpu() {
         for (profile, expected) in
             [("perf.data", &["hot_before", "hot_during"][..]), ("first.data", &["hot_during"])]
         {
-            let mut symbols = perf.hot_symbols(profile);
-            symbols.retain(|(thread, _), _| expected.contains(&&**thread));
-            assert!(symbols.keys().map(|(_, symbol)| symbol).eq(expected), "{symbols:?}");
+            // Whatever else runs on the machine may cause warnings.
+            let script = perf.run(&["script", "-i", profile, "-F", "comm,ip,sym,dso"]).stdout;
+            let samples = parse_samples(&script)
+                .into_iter()
+                .filter(|it| !it.in_kernel && expected.contains(&&*it.thread));
+            let pairs: BTreeSet<_> = samples.map(|it| [it.thread, it.symbol]).collect();
+            assert!(
+                pairs.iter().eq(expected.iter().map(|&hot| [hot; 2]).collect::<Vec<_>>().iter()),
+                "{pairs:?}"
+            );
         }
-        let cpus = perf.quietly(&["script", "-i", "first.data", "-F", "cpu"]).stdout;
+        let cpus = perf.run(&["script", "-i", "first.data", "-F", "cpu"]).stdout;
         assert!(cpus.lines().all(|cpu| cpu.trim() == "[000]"));
     });
 }

@@ -122,10 +122,13 @@ fn a_debug_file_beside_it_is_found_by_its_debuglink() {
 fn a_debug_file_inside_a_container_is_found_by_its_debuglink() {
     require!("root", "fuse", "cc", "objcopy", "unshare", "pivot_root");
     let sandbox = Sandbox::new();
-    sandbox.actor("image/opt/app", "hot_a", &["-static-pie"]);
-    sandbox.sh(&format!("{SPLIT}; split image/opt/app image/opt/app.dbg")).ok();
-    sandbox.record_script(&[], "contain /opt/app spin 60; rm -r image");
-    sandbox.assert_right(&["hot_a"]);
+    sandbox.actor("image/opt/pie", "hot_a", &["-static-pie"]);
+    // For a program without dynamic symbols, perf takes the layout from the debug file.
+    sandbox.actor("image/opt/fixed", "hot_b", &["-static"]);
+    sandbox.actor("image/opt/bare", "hot_c", &["-static", "-Wl,--build-id=none"]);
+    sandbox.sh(&format!("{SPLIT}; for app in image/opt/*; do split $app $app.dbg; done")).ok();
+    sandbox.record_script(&[], "for app in pie fixed bare; do contain /opt/$app spin 60; done; rm -r image");
+    sandbox.assert_right(&["hot_a", "hot_b", "hot_c"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Events, rates, stacks and clocks, and what the kernel refuses.
 
+use std::io::Write;
 use std::time::SystemTime;
 
 use super::binaries::assert_stacks;
@@ -104,6 +105,8 @@ fn tracepoints_are_readable_without_tracefs() {
 fn an_unprivileged_user_falls_back_to_user_space_in_one_line() {
     require!("root", "fuse", "cc", "setpriv");
     if !paranoid_is_2() {
+        // Written past the test harness, which would swallow it.
+        let _ = writeln!(std::io::stderr(), "skipped: the fallback needs kernel.perf_event_paranoid at 2");
         return;
     }
     let sandbox = Sandbox::new();

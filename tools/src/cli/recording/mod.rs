@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow};
 use buildidfs_recorder::live::{Error, Keeping, Recording};
-use buildidfs_store::{Claim, Entry, ManifestKey, Profile, ProfileName, RawPath, Store, SubjectKind};
+use buildidfs_store::{ManifestKey, Profile, ProfileName, RawPath, Store, SubjectKind};
 
 use self::args::Record;
 use super::{Context, Exit, Usage};
@@ -81,11 +81,10 @@ fn record(args: &Record, context: &Context) -> Result<Exit> {
 
 /// Stores the profile at `path` under each of `names`.
 fn keep(store: &Store, path: &Path, manifest: ManifestKey, names: &[ProfileName]) -> Result<()> {
-    let (writer, name) = (store.writer(), RawPath::from(path));
-    let object = writer.put_stream(&name, File::open(path)?)?;
-    writer.entry(manifest, Entry::Subject { kind: SubjectKind::Profile, name: name.base_name(), object });
+    let (writer, file) = (store.writer(), RawPath::from(path));
+    let object = writer.put_stream(&file, File::open(path)?)?;
     for name in names {
-        writer.mark(Claim::Name { name: name.clone(), profile: Some(Profile { manifest, object }) })?;
+        writer.name(name, SubjectKind::Profile, file.base_name(), Profile { manifest, object })?;
     }
     Ok(writer.commit()?)
 }
