@@ -169,7 +169,12 @@ fn samples_in_modules() {
                 .into_iter()
                 .filter(|it| it.thread == "in_kernel" && it.object.contains("big"));
             let symbols: BTreeSet<_> = samples.map(|it| it.symbol).collect();
-            assert!(symbols.iter().eq([expected]), "{:?} on {profile}: {symbols:?}", perf.program);
+            // perf drops kallsyms' symbols for a module that has a sample before the kernel itself has one.
+            let script = perf.quietly(&["script", "-i", profile, "-F", "comm,ip,sym,dso"]).stdout;
+            let first = super::truth::parse_samples(&script).into_iter().find(|it| it.in_kernel).unwrap();
+            let dropped =
+                expected == "listed" && first.object != "[kernel.kallsyms]" && symbols.iter().eq([UNKNOWN]);
+            assert!(dropped || symbols.iter().eq([expected]), "{:?} on {profile}: {symbols:?}", perf.program);
         }
     });
 }
