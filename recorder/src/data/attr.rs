@@ -111,15 +111,10 @@ impl Attr {
         self.word(8)
     }
 
-    /// The events between two samples, or the samples a second if [`Self::is_frequency`].
+    /// The events between two samples, or the samples a second if it asks for a frequency.
     #[inline]
     pub fn period(&self) -> u64 {
         self.word(16)
-    }
-
-    /// Whether [`Self::period`] is a frequency.
-    pub fn is_frequency(&self) -> bool {
-        self.flag(10)
     }
 
     /// The fields of a sample: bits of [`sample_type`].

@@ -18,18 +18,15 @@ impl Feature {
     pub const ARCH: Self = Self(6);
     pub const NRCPUS: Self = Self(7);
     pub const CPUDESC: Self = Self(8);
-    pub const CPUID: Self = Self(9);
     pub const TOTAL_MEM: Self = Self(10);
     pub const CMDLINE: Self = Self(11);
     pub(super) const EVENT_DESC: Self = Self(12);
     pub const GROUP_DESC: Self = Self(17);
     pub const AUXTRACE: Self = Self(18);
-    pub const SAMPLE_TIME: Self = Self(21);
     pub const CLOCKID: Self = Self(23);
     pub(super) const DIR_FORMAT: Self = Self(24);
     pub(super) const COMPRESSED: Self = Self(27);
     pub const CLOCK_DATA: Self = Self(29);
-    pub const PMU_CAPS: Self = Self(31);
 }
 
 /// Events that were scheduled together.
@@ -96,12 +93,6 @@ impl Features {
     /// Sets a feature that is one string.
     pub fn set_text(&mut self, feature: Feature, text: impl AsRef<[u8]>) {
         self.encoder(feature).text(text.as_ref());
-    }
-
-    /// The recorder's command line.
-    pub fn cmdline(&self) -> Option<Vec<&[u8]>> {
-        let mut from = self.cursor(Feature::CMDLINE)?;
-        (0..from.u32()?).map(|_| from.text()).collect()
     }
 
     /// Sets the recorder's command line.

@@ -5,18 +5,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use buildidfs_store::{Blob, RawPath, open_regular, printable_path};
-use tempfile::{NamedTempFile, TempPath};
 
 use super::members::Checked;
+use crate::profile::Draft;
 
-/// The most profiles in one archive.
-const MAX_PROFILES: usize = 10_000;
+/// The most profiles in one archive. Each is held open until the end.
+pub(super) const MAX_PROFILES: usize = 500;
 
 pub(super) struct Outputs<'a> {
     directory: &'a Path,
     force: bool,
     /// Each profile's path, and its copy unless the same file is there already.
-    staged: Vec<(PathBuf, Option<TempPath>)>,
+    staged: Vec<(PathBuf, Option<Draft>)>,
 }
 
 fn drain(mut input: Checked<impl Read>, output: &mut impl io::Write) -> io::Result<Blob> {
@@ -29,7 +29,7 @@ impl<'a> Outputs<'a> {
     }
 
     /// Whether the profile has to be written. Fails if that would destroy another file.
-    pub(super) fn is_due(&self, name: &RawPath, object: &Blob) -> Result<bool> {
+    fn is_due(&self, name: &RawPath, object: &Blob) -> Result<bool> {
         let path = self.directory.join(name.as_path());
         let Ok(stat) = path.symlink_metadata() else { return Ok(true) };
         if let Ok((file, stat)) = open_regular(&path)
@@ -47,7 +47,7 @@ impl<'a> Outputs<'a> {
         Ok(true)
     }
 
-    /// Copies a profile to a temporary file beside its place, and returns what it is.
+    /// Copies a profile to a draft beside its place, and returns what it is.
     pub(super) fn stage(&mut self, name: &RawPath, content: impl Read) -> Result<Blob> {
         let path = self.directory.join(name.as_path());
         if self.staged.len() == MAX_PROFILES {
@@ -56,24 +56,18 @@ impl<'a> Outputs<'a> {
         ensure!(self.staged.iter().all(|(known, _)| *known != path), "it has two profiles called {name}");
         let cannot = || format!("cannot write to {}", printable_path(self.directory));
         std::fs::create_dir_all(self.directory).with_context(cannot)?;
-        let mut file = NamedTempFile::with_prefix_in(".buildidfs-", self.directory).with_context(cannot)?;
-        let object = drain(Checked::new(content), &mut file)?;
-        let copy = match self.is_due(name, &object)? {
-            true => Some(file.as_file().sync_all().with_context(cannot).map(|()| file.into_temp_path())?),
-            false => None,
-        };
+        let draft = Draft::new(path.clone()).with_context(cannot)?;
+        let object = drain(Checked::new(content), &mut draft.file())?;
+        let copy = self.is_due(name, &object)?.then_some(draft);
         self.staged.push((path, copy));
         Ok(object)
     }
 
     /// Gives the profiles their names, and returns their paths.
     pub(super) fn publish(self) -> Result<Vec<PathBuf>> {
-        let publish = |(path, copy): (PathBuf, Option<TempPath>)| {
-            let done =
-                copy.map(|copy| if self.force { copy.persist(&path) } else { copy.persist_noclobber(&path) });
-            done.transpose()
-                .map_err(|failed| failed.error)
-                .with_context(|| format!("cannot write {}", printable_path(&path)))?;
+        let publish = |(path, copy): (PathBuf, Option<Draft>)| {
+            let done = copy.map(|copy| copy.publish(self.force)).transpose();
+            done.with_context(|| format!("cannot write {}", printable_path(&path)))?;
             Ok(path)
         };
         self.staged.into_iter().map(publish).collect()

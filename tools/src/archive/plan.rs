@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use buildidfs_fuse::{Node, Nodes, View, paths};
 use buildidfs_store::{Blob, BuildId, Content, Entry, Error, Fact, Manifest, RawPath, Role, Store};
 use rayon::prelude::*;
 
 use super::index::{Archived, OBJECTS};
+use super::outputs::MAX_PROFILES;
 use super::subject::Subject;
 use crate::profile::{Lead, Missing, Need, Places, Profile, by_evidence, is_main};
 
@@ -72,6 +73,7 @@ impl<'a> Plan<'a> {
         places: &Places,
         progress: impl FnMut(u64) + Send,
     ) -> Result<()> {
+        ensure!(self.profiles.len() < MAX_PROFILES, "an archive holds at most {MAX_PROFILES} profiles");
         let subject = Subject::take_in(self.store, profile, places, progress)?;
         let object = subject.file.blob()?;
         if self.profiles.iter().any(|(known, _)| known.object == object) {

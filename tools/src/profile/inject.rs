@@ -30,7 +30,7 @@ struct Injector<'a> {
     decided: HashMap<(Object, Option<Nanos>), Option<BuildId>>,
     /// The paths that have been given an id, in a stream.
     named: Option<HashSet<RawPath>>,
-    jit: Vec<Object>,
+    jit: HashSet<Object>,
     missing: BTreeSet<Missing>,
 }
 
@@ -66,7 +66,7 @@ pub(crate) fn inject(
         machines: Machines::new(&header),
         inherited,
         decided: HashMap::default(),
-        jit: Vec::new(),
+        jit: HashSet::default(),
         missing: BTreeSet::new(),
     };
     while let Some(record) = reader.read()? {
@@ -103,7 +103,7 @@ impl Injector<'_> {
         let id = match object.kind {
             ObjectKind::Special | ObjectKind::Ksymbol => None,
             ObjectKind::Anonymous { .. } => {
-                self.jit.extend((!self.jit.contains(&object)).then(|| object.clone()));
+                self.jit.insert(object.clone());
                 None
             }
             _ => self.decide(&object, record.time())?,
@@ -154,12 +154,10 @@ impl Injector<'_> {
 
     fn finish(self) -> Result<BTreeSet<Missing>> {
         // A JIT map is complete only now.
-        for object in &self.jit {
-            self.intake.writer.entries(self.key, self.intake.find(object)?.entries);
-        }
-        let committed = self.intake.commit();
+        let maps = self.jit.iter().map(|object| self.intake.find(object)).collect::<Result<Manifest, _>>();
+        let kept = maps.and_then(|maps| self.intake.keep(self.key, &mut Manifest::default(), maps));
         self.writer.finish()?;
-        committed?;
+        kept?;
         Ok(self.missing)
     }
 }

@@ -1,5 +1,6 @@
 //! Profiles as commands name them, and what each needs from the store.
 
+mod draft;
 mod evidence;
 mod inject;
 mod intake;
@@ -13,12 +14,16 @@ use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use buildidfs_recorder::data::{self, Reader};
 use buildidfs_store::{Blob, Hash, ManifestKey, RawPath, Store, printable_path};
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
 
+pub(crate) use self::draft::Draft;
 pub(crate) use self::inject::inject;
 pub(crate) use self::intake::{Intake, Places};
 pub(crate) use self::needs::{
@@ -106,6 +111,17 @@ impl Profile {
     /// Whether it comes through a pipe, so that [`Self::reader`] works only once.
     pub(crate) fn is_live(&self) -> bool {
         matches!(self.source, Source::Live(_))
+    }
+
+    /// Ctrl-C reaches a whole pipeline. For a live profile, this leaves the first one to the
+    /// recorder, which then sends the rest; only a second one ends this process.
+    pub(crate) fn outlast_recorder(&self) -> io::Result<()> {
+        if self.is_live() {
+            let interrupted = Arc::new(AtomicBool::new(false));
+            flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
+            flag::register(SIGINT, interrupted)?;
+        }
+        Ok(())
     }
 
     /// Whether it was named as `-`.

@@ -64,13 +64,6 @@ pub(crate) struct Taken {
     pub(crate) missing: Vec<Missing>,
 }
 
-impl Taken {
-    /// See [`by_evidence`].
-    pub(crate) fn by_evidence(&self) -> BTreeSet<(&RawPath, &str)> {
-        by_evidence(&self.manifest)
-    }
-}
-
 /// The files that were accepted although no build-id proves them, each with the evidence.
 pub(crate) fn by_evidence(manifest: &Manifest) -> BTreeSet<(&RawPath, &str)> {
     let files = manifest.entries.iter().filter_map(|entry| match entry {

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use buildidfs_store::RawPath;
-use tempfile::NamedTempFile;
+
+use super::Draft;
 
 /// A file that takes its name only when it is whole, private to its owner; or stdout, a pipe or a device.
 pub(crate) struct Output {
@@ -17,8 +18,7 @@ pub(crate) struct Output {
 
 enum Sink {
     Stream(File),
-    /// The draft, and the path that it will get.
-    File(NamedTempFile, PathBuf),
+    File(Draft),
 }
 
 impl Output {
@@ -36,11 +36,7 @@ impl Output {
         {
             File::options().append(true).open(path).map(Sink::Stream)
         } else {
-            let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-            let directory = path.parent().filter(|parent| parent != &Path::new("")).unwrap_or(Path::new("."));
-            let draft = tempfile::Builder::new().prefix(".buildidfs-").tempfile_in(directory);
-            // The draft's name means nothing to the user.
-            draft.map_err(|error| error.kind().into()).map(|draft| Sink::File(draft, path.clone()))
+            Draft::new(path.canonicalize().unwrap_or_else(|_| path.to_owned())).map(Sink::File)
         };
         let name = RawPath::from(path);
         Ok(Self { sink: sink.with_context(|| format!("cannot write {name}"))?, name })
@@ -60,7 +56,7 @@ impl Output {
     pub(crate) fn file(&self) -> &File {
         match &self.sink {
             Sink::Stream(file) => file,
-            Sink::File(draft, _) => draft.as_file(),
+            Sink::File(draft) => draft.file(),
         }
     }
 
@@ -74,13 +70,8 @@ impl Output {
 
     /// Makes a file durable and gives it its name. Returns its size, unless it is a stream.
     pub(crate) fn finish(self) -> Result<Option<u64>> {
-        let Sink::File(draft, path) = self.sink else { return Ok(None) };
-        let file =
-            draft.as_file().sync_all().and_then(|()| draft.persist(path).map_err(|failed| failed.error));
-        Ok(Some(
-            file.and_then(|file| file.metadata())
-                .with_context(|| format!("cannot write {}", self.name))?
-                .len(),
-        ))
+        let Sink::File(draft) = self.sink else { return Ok(None) };
+        let stat = draft.publish(true).and_then(|file| file.metadata());
+        Ok(Some(stat.with_context(|| format!("cannot write {}", self.name))?.len()))
     }
 }

@@ -25,8 +25,6 @@ pub(crate) struct Survey {
     pub(crate) header: Header,
     /// Everything that was mapped, in order of appearance.
     pub(crate) objects: Vec<(Object, Use)>,
-    /// The number of samples.
-    pub(crate) samples: u64,
     /// The times of the first and the last record that have one.
     pub(crate) times: Option<(u64, u64)>,
 }
@@ -56,7 +54,7 @@ impl Survey {
         let mut header = reader.header().clone();
         header.build_ids.extend(streamed_ids);
         let uses = uses.by_object.into_iter().chain(std::iter::repeat(Use::Mapped));
-        Ok(Self { header, objects: machines.objects().iter().cloned().zip(uses).collect(), samples, times })
+        Ok(Self { header, objects: machines.objects().iter().cloned().zip(uses).collect(), times })
     }
 }
 

@@ -225,7 +225,8 @@ impl Machines {
     }
 
     /// The number of threads that are remembered.
-    pub fn thread_count(&self) -> usize {
+    #[cfg(test)]
+    pub(super) fn thread_count(&self) -> usize {
         self.threads.len()
     }
 

@@ -107,11 +107,6 @@ impl Writer {
         matches!(self.form, Form::Pipe(_))
     }
 
-    /// The features that will end a file. A stream has sent them already.
-    pub fn features_mut(&mut self) -> &mut Features {
-        &mut self.header.features
-    }
-
     /// The size of the output so far, without what waits to be compressed.
     pub fn bytes_written(&self) -> u64 {
         self.position + self.buffer.len() as u64

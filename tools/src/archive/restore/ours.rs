@@ -1,5 +1,6 @@
 //! Restoring an archive that has an index. The index is believed only as far as the bytes bear it out.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
@@ -13,6 +14,7 @@ use crate::archive::members::Member;
 use crate::archive::outputs::Outputs;
 use crate::profile::{Lead, Need, is_main};
 
+const REUSED_AT_ONCE: usize = 128;
 const WRONG_HASH: &str = "its content does not have the hash that the index gives";
 
 /// The members that have been read and checked.
@@ -21,7 +23,10 @@ pub(super) struct Arrivals {
     seen: BTreeSet<RawPath>,
     /// Each object, with what it contains if a fact calls it an ELF file.
     objects: BTreeMap<Blob, Option<ElfInfo>>,
+    /// The objects that facts call ELF files.
     elves: Option<BTreeSet<Blob>>,
+    /// How many objects were looked for in the store.
+    reused: Cell<usize>,
 }
 
 fn facts(index: &Index) -> impl Iterator<Item = &Fact> {
@@ -125,7 +130,14 @@ impl Arrivals {
     }
 
     fn has(&self, object: &Blob, writer: &Writer) -> Result<bool> {
-        Ok(self.objects.contains_key(object) || writer.reuse(object)?)
+        if self.objects.contains_key(object) {
+            return Ok(true);
+        }
+        // The writer keeps what it reuses open until it commits.
+        if self.reused.replace(self.reused.get() + 1) % REUSED_AT_ONCE == REUSED_AT_ONCE - 1 {
+            writer.commit()?;
+        }
+        Ok(writer.reuse(object)?)
     }
 
     /// `None` if the archive left the fact's files out, and the store does not have them either.

@@ -67,6 +67,7 @@ impl Args {
             .iter()
             .map(|name| if is_core(name) { Profile::at(name) } else { Profile::resolve(&store, name) });
         let profiles = profiles.collect::<Result<Vec<_>>>()?;
+        profiles.iter().try_for_each(Profile::outlast_recorder)?;
         let output = Output::create(&path)?;
         let mut plan = Plan::new(&store, &selection);
         for profile in profiles {

@@ -12,7 +12,7 @@ use buildidfs_store::{
 use serde::Serialize;
 
 use crate::cli::{Context, Exit};
-use crate::profile::{Profile, Survey, Use, is_profile, is_whole};
+use crate::profile::{Profile, Survey, Use, by_evidence, is_profile, is_whole};
 use crate::ui;
 
 /// List the build-ids in a profile, as perf does
@@ -142,8 +142,7 @@ impl Args {
 impl Line {
     fn is_in(&self, store: &Store, manifest: &Manifest) -> Result<bool> {
         let Some(id) = self.id else {
-            let by_evidence = |entry: &_| matches!(entry, buildidfs_store::Entry::File { path, evidence: Some(_), .. } if Some(path) == self.path.as_ref());
-            return Ok(manifest.entries.iter().any(by_evidence));
+            return Ok(by_evidence(manifest).iter().any(|(path, _)| Some(*path) == self.path.as_ref()));
         };
         Ok(store.build_in(manifest, &id)?.is_some_and(|build| is_whole(&build)))
     }

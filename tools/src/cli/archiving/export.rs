@@ -14,6 +14,7 @@ impl Context {
     /// Takes in what a profile needs, writes its portable form to `output`, and says what is amiss.
     pub(crate) fn export_perf(&self, profile: Profile, output: &Path) -> Result<()> {
         let (store, output) = (self.store()?, Output::create(output)?);
+        profile.outlast_recorder()?;
         let profile = profile.saved(&store)?;
         let bar = ui::byte_progress(&format!("reading {}", profile.name()), None);
         let taken =

@@ -43,6 +43,7 @@ impl Args {
         }
         let (store, places) = (context.store()?, context.places(&self.sources)?);
         let profile = Profile::resolve(&store, &self.input)?;
+        profile.outlast_recorder()?;
         let output = Output::create(&self.output)?;
         let injected = inject(&store, &places, &profile, |header| {
             let (file, options) = (output.file().try_clone()?, Options::default());
