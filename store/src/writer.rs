@@ -235,19 +235,20 @@ impl Writer {
     pub(crate) fn file(&self, fact: Fact, known: &[Fact], settled: bool) -> Result<(Fact, bool)> {
         let id = fact.id.short();
         let revived = self.store.is_removed(&id).unwrap_or(true);
-        if revived && !lock(&self.batch).used.contains(&id) {
-            self.mark(Claim::Removal { id, removed: false })?;
+        if revived {
+            // This goes ahead of the facts, or gc would take them for those that were removed.
+            let (key, bytes) = Record::Mark(self.dated(Claim::Removal { id, removed: false })?).encode();
+            self.store.files().put(&key, &bytes)?;
+            self.store.disk.touch(&Prefix::FactsOf(id));
         }
         let filed = known.iter().find(|known| known.implies(&fact));
         if filed.is_none() {
             lock(&self.unpublished).entry(id).or_default().push(fact.clone());
         }
         let mut batch = lock(&self.batch);
-        if filed.is_some() || revived {
-            batch.used.insert(id);
-        }
         match filed {
             Some(filed) => {
+                batch.used.insert(id);
                 batch.unsynced.extend((!settled).then(|| key_of(filed)));
                 batch.old_facts.push(filed.clone());
             }
@@ -268,6 +269,12 @@ impl Writer {
 
     /// Adds a mark that is newer than all others about its subject, even if the clock is behind.
     pub fn mark(&self, claim: Claim) -> Result<()> {
+        let mark = self.dated(claim)?;
+        lock(&self.batch).marks.push(mark);
+        Ok(())
+    }
+
+    fn dated(&self, claim: Claim) -> Result<Mark> {
         let mut mark = Mark { time: now(), claim };
         let (topic, subject) = mark.subject();
         for (key, bytes) in self.store.disk.records(&Prefix::Subject(topic, subject))? {
@@ -277,8 +284,7 @@ impl Writer {
                 _ => self.store.disk.remove(&key)?,
             }
         }
-        lock(&self.batch).marks.push(mark);
-        Ok(())
+        Ok(mark)
     }
 
     /// Keeps a profile or core itself, and gives it a name. `file_name` is what it is restored as.
@@ -359,16 +365,7 @@ impl Writer {
             disk.sync_names(stage.iter().map(|(key, _)| key))?;
         }
 
-        let removals = batch.marks.iter().filter_map(|mark| match mark.claim {
-            Claim::Removal { id, .. } => Some(id),
-            _ => None,
-        });
-        batch
-            .facts
-            .iter()
-            .map(|fact| fact.id)
-            .chain(removals)
-            .for_each(|id| disk.touch(&Prefix::FactsOf(id)));
+        batch.facts.iter().for_each(|fact| disk.touch(&Prefix::FactsOf(fact.id)));
 
         batch.new.iter().try_for_each(|(object, temp)| self.hold(object, Encoding::Raw, Some(&temp.file)))?;
         batch.old.iter().try_for_each(|(object, held)| match held {

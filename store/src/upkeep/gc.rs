@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use super::survey::Survey;
 use super::usage::{Usage, is_trash};
 use crate::remote::object::base_of;
-use crate::remote::{Listed, Remote, in_parallel};
-use crate::{BuildId, Hash, Key, ManifestKey, Prefix, RawPath, Result};
+use crate::remote::{Listed, Remote, in_parallel, marks};
+use crate::{BuildId, Claim, Hash, Key, ManifestKey, Mark, Prefix, RawPath, Result, Topic};
 
 /// What a store may keep.
 #[derive(Debug, Clone, Copy)]
@@ -78,6 +78,7 @@ pub(super) fn collect(
 ) -> Result<Collected> {
     let survey = sound_survey(store)?;
     let mut usage = Usage::of(&survey);
+    confirm_removals(store, &mut usage)?;
     let was_needed: HashSet<Hash> = usage.references.keys().copied().collect();
     let files = || survey.forms.values().flatten();
     let in_use = files().filter(|file| !is_trash(file)).chain(survey.records.iter().map(|(file, _)| file));
@@ -125,6 +126,16 @@ pub(super) fn collect(
     usage.stale_marks.retain(|key| old_marks.contains(key));
     in_parallel(&usage.stale_marks, |key| store.delete(key))?;
     Ok(outcome)
+}
+
+/// The survey read the marks before the facts, which may be those of an id that has since been added again.
+fn confirm_removals(store: &dyn Remote, usage: &mut Usage) -> Result<()> {
+    for (prefix, unit) in usage.units.iter_mut().filter(|(_, unit)| unit.removed) {
+        let Prefix::FactsOf(id) = prefix else { continue };
+        let newest = marks(store, &Topic::Removal.about(id.as_bytes()))?;
+        unit.removed = matches!(newest.max(), Some(Mark { claim: Claim::Removal { removed: true, .. }, .. }));
+    }
+    Ok(())
 }
 
 /// Puts back the records of victims that a writer has used, named or added again since the survey.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::remote::object::{Accept, forms};
+use crate::remote::object::{Accept, load};
 use crate::remote::{Listed, Remote, in_parallel};
 use crate::store::{check_list_size, parse_list};
 use crate::{Blob, Claim, Error, Fact, Hash, Key, Mark, Prefix, Record, Result};
@@ -94,17 +94,6 @@ impl Survey {
 
 fn read_list(store: &dyn Remote, list: &Blob) -> Result<Vec<Blob>> {
     check_list_size(list)?;
-    let bytes =
-        crate::remote::object::first_sound(&list.hash, forms(store, &list.hash, Accept::Any)?, |form| {
-            let mut bytes = Vec::new();
-            crate::remote::object::Form::on(store, form.key).unpack(
-                &|base| Err(Error::damaged(form.key, base.hash)),
-                &mut |part| {
-                    bytes.extend(part);
-                    Ok(())
-                },
-            )?;
-            Ok(bytes)
-        })?;
+    let bytes = load(store, &list.hash, Accept::Any)?;
     Ok(parse_list(list, &bytes)?.into_values().collect())
 }
