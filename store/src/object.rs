@@ -4,15 +4,21 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::num::NonZeroUsize;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use crate::content::Shape;
 use crate::elf::{stamp, stub};
 use crate::error::Doing;
+use crate::pack::{FRAME, tree};
+use crate::remote::in_parallel;
 use crate::{Blob, Bytes, Content, Encoding, Error, Hash, Key, Result, Store, lock, printable_path};
 
 /// The most bytes that are held in memory at once for a file that cannot be mapped.
 const MAX_IN_MEMORY: u64 = 64 << 20;
+
+/// The frames that one thread hashes at a time: enough to be worth starting it.
+const FRAMES_PER_JOB: usize = 32;
 
 /// An object that is not stored raw, and checks each frame as it is read.
 pub(crate) trait Frames: Send + Sync {
@@ -112,7 +118,7 @@ impl Store {
             format!("it has {} bytes instead of {}", stat.len(), object.size)
         } else if lock(&self.verified.0).get(&object.hash) == Some(&version(&stat)) {
             return Ok(());
-        } else if hash_file(file, object.size).doing("read", &path)? == object.hash {
+        } else if hash_file(file, object.size, &path)? == object.hash {
             lock(&self.verified.0).put(object.hash, version(&stat));
             return Ok(());
         } else {
@@ -128,16 +134,23 @@ pub(crate) fn distrust(file: &File) {
     let _ = file.metadata().and_then(|stat| file.set_permissions(stat.permissions()));
 }
 
-/// Hashes the first `size` bytes of a file.
-fn hash_file(file: &File, size: u64) -> io::Result<Hash> {
-    let mut hasher = blake3::Hasher::new();
-    let mut buffer = vec![0; size.min(256 << 10) as usize];
-    while hasher.count() < size {
-        let length = (size - hasher.count()).min(buffer.len() as u64) as usize;
-        file.read_exact_at(&mut buffer[..length], hasher.count())?;
-        hasher.update(&buffer[..length]);
-    }
-    Ok(hasher.finalize().into())
+/// Hashes the first `size` bytes of a file; a large one on several threads.
+fn hash_file(file: &File, size: u64, path: &Path) -> Result<Hash> {
+    let frames = size.div_ceil(FRAME) as usize;
+    let starts: Vec<usize> = (0..frames).step_by(FRAMES_PER_JOB).collect();
+    let values = in_parallel(&starts, |&start| {
+        let mut buffer = vec![0; size.min(FRAME) as usize];
+        let value = |index| {
+            let offset = index as u64 * FRAME;
+            let frame = &mut buffer[..(size - offset).min(FRAME) as usize];
+            file.read_exact_at(frame, offset).map(|()| tree::value(index, frames, frame))
+        };
+        (start..frames.min(start + FRAMES_PER_JOB))
+            .map(value)
+            .collect::<io::Result<Vec<_>>>()
+            .doing("read", path)
+    })?;
+    Ok(tree::root(&values.concat()))
 }
 
 impl Reader {

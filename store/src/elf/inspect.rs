@@ -14,13 +14,25 @@ const MAX_PATH: usize = 4096;
 
 /// Reads only an ELF file's build-id, which a file's first page is usually enough for.
 pub fn build_id_of(file: impl Read + Seek) -> Result<Option<BuildId>, ElfError> {
+    let (id, sections) = id_and_sections(file)?;
+    id.map_or_else(|| sections.map(|()| None), |id| Ok(Some(id)))
+}
+
+/// As [`build_id_of`], for a file that has to be whole.
+pub(crate) fn build_id_of_whole(file: impl Read + Seek) -> Result<Option<BuildId>, ElfError> {
+    let (id, sections) = id_and_sections(file)?;
+    sections.map(|()| id)
+}
+
+/// The build-id, and whether the section table could be read.
+fn id_and_sections(file: impl Read + Seek) -> Result<(Option<BuildId>, Result<(), ElfError>), ElfError> {
     let data = object::ReadCache::new(file);
     let mut outline = Outline::of_segments(&data)?;
     if outline.file_type == elf::ET_CORE {
         return Err(ElfError::Core);
     }
     let sections = outline.add_sections();
-    outline.build_id().map_or_else(|| sections.map(|()| None), |id| Ok(Some(id)))
+    Ok((outline.build_id(), sections))
 }
 
 /// The bytes of the section with this name, as they are in the file.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use fingerprint::Fingerprints;
 pub use inspect::build_id_of;
-pub(crate) use inspect::section_data;
+pub(crate) use inspect::{build_id_of_whole, section_data};
 
 use crate::{BuildId, RawPath};
 

@@ -12,8 +12,18 @@ type Elf64 = elf::FileHeader64<Endianness>;
 /// Notes larger than this are a core's, or no notes at all.
 const MAX_NOTES: u64 = 1 << 20;
 
-/// The most sections that a file may have; large object files have some hundred thousand.
-const MAX_SECTIONS: u32 = 1 << 22;
+/// The most sections or segments that a file may have, and the most bytes of the sections' names.
+/// Large object files and cores have some hundred thousand.
+const MAX_PARTS: u32 = 1 << 21;
+const MAX_NAMES: u64 = 128 << 20;
+
+fn at_most(count: u64, limit: u64, what: &str) -> Result<(), ElfError> {
+    if count <= limit {
+        Ok(())
+    } else {
+        Err(ElfError::Malformed(format!("it claims more than {limit} {what}")))
+    }
+}
 
 /// A section header.
 #[derive(Debug, Clone, Copy, Default)]
@@ -93,6 +103,7 @@ impl<'data, R: ReadRef<'data>> Outline<'data, R> {
     fn read_segments<Elf: FileHeader<Endian = Endianness>>(data: R) -> Result<Self, ElfError> {
         let header = Elf::parse(data)?;
         let endian = header.endian()?;
+        at_most(header.phnum(endian, data)?.into(), MAX_PARTS.into(), "segments")?;
         let table = header.program_headers(endian, data)?;
         let segment = |segment: &Elf::ProgramHeader| Segment {
             kind: segment.p_type(endian).0,
@@ -126,9 +137,7 @@ impl<'data, R: ReadRef<'data>> Outline<'data, R> {
 
     fn read_sections<Elf: FileHeader<Endian = Endianness>>(&mut self) -> Result<(), ElfError> {
         let (header, endian) = (Elf::parse(self.data)?, self.endian());
-        if header.shnum(endian, self.data)? > MAX_SECTIONS {
-            return Err(ElfError::Malformed(format!("more than {MAX_SECTIONS} sections")));
-        }
+        at_most(header.shnum(endian, self.data)?.into(), MAX_PARTS.into(), "sections")?;
         let section = |section: &Elf::SectionHeader| Section {
             name: section.sh_name(endian),
             kind: section.sh_type(endian).0,
@@ -145,6 +154,7 @@ impl<'data, R: ReadRef<'data>> Outline<'data, R> {
         if let Ok(index) = header.shstrndx(endian, self.data)
             && let Some(names) = self.sections.get(index as usize)
         {
+            at_most(names.size, MAX_NAMES, "bytes of section names")?;
             self.names = (index as usize, self.bytes(names)?);
         }
         Ok(())

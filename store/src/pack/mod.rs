@@ -7,7 +7,7 @@
 
 mod align;
 mod table;
-mod tree;
+pub(crate) mod tree;
 mod write;
 
 #[cfg(test)]

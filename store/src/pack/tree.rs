@@ -6,7 +6,7 @@ use super::FRAME;
 use crate::Hash;
 
 /// The value of frame `index` in an object of `frames` frames. An only frame is the whole tree.
-pub(super) fn value(index: usize, frames: usize, content: &[u8]) -> ChainingValue {
+pub(crate) fn value(index: usize, frames: usize, content: &[u8]) -> ChainingValue {
     if frames == 1 {
         return *Hash::of(content).as_bytes();
     }
@@ -14,7 +14,7 @@ pub(super) fn value(index: usize, frames: usize, content: &[u8]) -> ChainingValu
 }
 
 /// The hash of the object whose frames have these values.
-pub(super) fn root(values: &[ChainingValue]) -> Hash {
+pub(crate) fn root(values: &[ChainingValue]) -> Hash {
     match values {
         [] => Hash::of(&[]),
         [only] => blake3::Hash::from_bytes(*only).into(),

@@ -97,7 +97,7 @@ pub(crate) fn on(store: &(impl std::fmt::Display + ?Sized), error: Error) -> Err
     }
 }
 
-fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
+pub(crate) fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
     Ok(decoded(store, prefix)?.into_iter().filter_map(|record| match record {
         Record::Mark(mark) => Some(mark),
         _ => None,
