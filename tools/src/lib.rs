@@ -1,12 +1,14 @@
 //! The `buildidfs` command line, and the work that only it needs.
 
 #![forbid(unsafe_code)]
-#![allow(dead_code)]
 
 mod analysis;
 mod archive;
 mod cli;
 mod config;
+mod doctor;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod ingest;
 mod profile;
 mod run;

@@ -15,7 +15,7 @@ pub(crate) mod report;
 mod symbols;
 pub(crate) mod unresolved;
 
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(crate) use symbols::exercise::{exercise_elf, exercise_text};
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod analysing;
 mod archiving;
 mod context;
+mod helping;
 mod mounting;
 mod recording;
 pub(crate) mod storing;
@@ -47,6 +48,8 @@ enum Command {
     Archiving(archiving::Command),
     #[command(flatten)]
     Team(team::Command),
+    #[command(flatten)]
+    Helping(helping::Command),
 }
 
 /// How a command that had no error ends.
@@ -84,6 +87,7 @@ pub fn main() -> ExitCode {
         Command::Storing(command) => command.run(&context),
         Command::Archiving(command) => command.run(&context),
         Command::Team(command) => command.run(&context),
+        Command::Helping(command) => command.run(&context),
     });
     ExitCode::from(match result {
         Ok(Exit::Done) => 0,

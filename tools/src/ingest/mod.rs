@@ -160,11 +160,9 @@ impl<'a> Ingest<'a> {
     /// Takes in the kallsyms of the kernel `id`, which may be another machine's or a guest's.
     pub(crate) fn kallsyms(&self, id: BuildId, path: &Path, modules: Option<&Path>) -> Result<()> {
         let read = |path: &Path| {
-            let mut text = Vec::new();
-            archive::decompress(File::open(path)?)?.take(MAX_KALLSYMS + 1).read_to_end(&mut text)?;
-            (text.len() as u64 <= MAX_KALLSYMS)
-                .then_some(text)
-                .ok_or(anyhow!("larger than the 256 MiB allowed"))
+            let (mut source, mut text) = (archive::decompress(File::open(path)?)?, Vec::new());
+            source.by_ref().take(MAX_KALLSYMS - 1).read_to_end(&mut text)?;
+            (source.read(&mut [0])? == 0).then_some(text).ok_or(anyhow!("larger than the 256 MiB allowed"))
         };
         let named = |path: &Path| read(path).with_context(|| printable_path(path));
         let modules = modules.map(named).transpose()?.unwrap_or_default();

@@ -3,7 +3,7 @@
 mod demangle;
 pub(crate) mod dwarf;
 mod elf;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub(super) mod exercise;
 pub(crate) mod jit;
 mod kallsyms;

@@ -9,8 +9,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use buildidfs_store::{
-    Blob, BuildId, Capture, Companions, ElfError, Entry, Error, Fact, Hash, Manifest, ManifestKey, RawPath,
-    Store, Writer, build_id_of, open_regular, printable_path,
+    BuildId, Capture, Companions, ElfError, Entry, Error, Fact, Hash, Manifest, ManifestKey, RawPath, Store,
+    Writer, build_id_of, open_regular, printable_path,
 };
 use dump::Module;
 use rayon::prelude::*;
@@ -23,8 +23,6 @@ pub(crate) struct Taken {
     pub(crate) key: ManifestKey,
     /// Its whole manifest. `missed()` names the binaries that are nowhere.
     pub(crate) manifest: Manifest,
-    /// The hash and size of the core itself.
-    pub(crate) object: Blob,
     /// The path of its main program.
     pub(crate) executable: Option<RawPath>,
 }
@@ -39,8 +37,7 @@ pub(crate) fn take_in(store: &Store, path: &Path, places: &Places) -> Result<Tak
     let name = || printable_path(path);
     let (file, stat) = open_regular(path).with_context(name)?;
     let modules = dump::modules(&file).with_context(name)?;
-    let object = hash(store, &file, &stat).with_context(name)?;
-    let key = object.hash.into();
+    let key = hash(store, &file, &stat).with_context(name)?.into();
     let mut manifest = store.manifest(&key)?.unwrap_or_default();
 
     let search = Search { store, writer: store.writer(), places, core: &stat };
@@ -59,7 +56,7 @@ pub(crate) fn take_in(store: &Store, path: &Path, places: &Places) -> Result<Tak
     store.note_use([], [key]);
     manifest.entries.extend(new);
     let executable = modules.into_iter().find(|module| module.is_main).map(|module| module.path);
-    Ok(Taken { key, manifest, object, executable })
+    Ok(Taken { key, manifest, executable })
 }
 
 /// The key of the manifest of the core at `path`, and the ids in it. Nothing is captured.
@@ -67,23 +64,32 @@ pub(crate) fn identify(store: &Store, path: &Path) -> Result<(ManifestKey, Vec<B
     let identify = || {
         let (file, stat) = open_regular(path)?;
         let ids = dump::modules(&file)?.iter().filter_map(Module::id).collect();
-        anyhow::Ok((hash(store, &file, &stat)?.hash.into(), ids))
+        anyhow::Ok((hash(store, &file, &stat)?.into(), ids))
     };
     identify().with_context(|| printable_path(path))
 }
 
 /// The core's hash. Cores are large and opened again and again, so it is remembered.
-fn hash(store: &Store, file: &File, stat: &Metadata) -> Result<Blob> {
+fn hash(store: &Store, file: &File, stat: &Metadata) -> Result<Hash> {
     let memo = format!("core {:?}", (stat.dev(), stat.ino(), stat.len(), stat.ctime(), stat.ctime_nsec()));
     if let Some(hash) = store.recall(&memo).and_then(|bytes| Hash::from_bytes(&bytes).ok()) {
-        return Ok(Blob { hash, size: stat.len() });
+        return Ok(hash);
     }
     let progress = crate::ui::byte_progress("hashing the core", Some(stat.len()));
     let mut hasher = blake3::Hasher::new();
     std::io::Seek::rewind(&mut &*file)?;
     hasher.update_reader(progress.wrap_read(file))?;
     store.remember(&memo, hasher.finalize().as_bytes());
-    Ok(Blob { hash: hasher.finalize().into(), size: hasher.count() })
+    Ok(hasher.finalize().into())
+}
+
+/// Reads all that is ever read of a core.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn exercise(core: &File) {
+    for module in dump::modules(core).unwrap_or_default() {
+        module.id();
+        assert!(module.is_laid_out_as(&module.start));
+    }
 }
 
 impl Module {

@@ -1,0 +1,72 @@
+//! The commands that help with the others.
+
+use std::io::Write;
+
+use anyhow::Result;
+
+use super::{Context, Exit};
+use crate::doctor::{self, Status};
+use crate::ui;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Check what works on this machine, and say how to fix what does not
+    #[command(after_help = "\
+Tries perf events, kernel symbols, FUSE, the store, the remotes, and the perf, gdb and objdump at hand.
+It fails only if profiles cannot be recorded and stored.
+
+Example:
+  buildidfs doctor")]
+    Doctor {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the completion script for a shell
+    #[command(after_help = "\
+Examples:
+  buildidfs completions bash > ~/.local/share/bash-completion/completions/buildidfs
+  buildidfs completions zsh > ~/.zfunc/_buildidfs
+  buildidfs completions fish > ~/.config/fish/completions/buildidfs.fish")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context) -> Result<Exit> {
+        match self {
+            Self::Doctor { json } => doctor(context, json),
+            Self::Completions { shell } => {
+                // The generator panics when its output fails.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut super::definition(), "buildidfs", &mut script);
+                std::io::stdout().write_all(&script)?;
+                Ok(Exit::Done)
+            }
+        }
+    }
+}
+
+fn doctor(context: &Context, json: bool) -> Result<Exit> {
+    let progress = ui::spinner("checking");
+    let checks = doctor::examine(context)?;
+    drop(progress);
+    if json {
+        ui::print_json(&checks)?;
+    } else {
+        let mut out = ui::stdout();
+        for check in &checks {
+            let status = match check.status {
+                Status::Ok => console::style("ok").green(),
+                Status::Warning => console::style("warning").yellow(),
+                Status::Failed => console::style("FAILED").red(),
+            };
+            writeln!(out, "{status:8} {:15} {}", check.check, check.detail)?;
+            check.fix.iter().try_for_each(|fix| writeln!(out, "{:24} fix: {fix}", ""))?;
+        }
+        out.flush()?;
+    }
+    Ok(if checks.iter().any(|check| check.status == Status::Failed) { Exit::Failed } else { Exit::Done })
+}

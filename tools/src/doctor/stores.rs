@@ -1,0 +1,79 @@
+//! Whether the store can be written, and the remotes reached.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use buildidfs_store::remote::Address;
+use buildidfs_store::{BuildId, Hash, Prefix, Store, printable_path};
+
+use super::Check;
+use crate::cli::Context;
+use crate::config::Size;
+
+/// Less free space than this soon costs captures.
+const LOW: u64 = 1 << 30;
+
+/// How long a remote may take to answer.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(super) fn local(context: &Context) -> Check {
+    let examine = || {
+        let store = context.local_store()?;
+        let root = printable_path(store.root());
+        store.scratch_file()?.write_all(&[0; 4096]).with_context(|| format!("cannot write to {root}"))?;
+        let space = rustix::fs::statvfs(store.root())?;
+        anyhow::Ok((root, store.is_shared(), space.f_bavail.saturating_mul(space.f_frsize)))
+    };
+    match examine() {
+        Ok((root, shared, free)) => {
+            let detail = format!(
+                "{root}: {}, {} free",
+                if shared { "others can read it" } else { "private" },
+                Size(free)
+            );
+            match free {
+                LOW.. => Check::ok("store", detail),
+                _ => Check::warning(
+                    "store",
+                    detail,
+                    "`buildidfs gc --max-size SIZE`, or set `store` to a roomier place",
+                ),
+            }
+        }
+        Err(error) => Check::failed(
+            "store",
+            format!("{error:#}"),
+            "name a directory that you can write with --store or BUILDIDFS_STORE",
+        ),
+    }
+}
+
+pub(super) fn remote(address: &Address) -> Check {
+    let (answer, answered) = std::sync::mpsc::channel();
+    let asked = address.clone();
+    std::thread::spawn(move || answer.send(ask(&asked)));
+    let fix =
+        "check the address, its token or credentials, and that the server runs; local files work regardless";
+    match answered.recv_timeout(PATIENCE) {
+        Ok(Ok(())) => Check::ok("remote", format!("{address} answers")),
+        Ok(Err(error)) => Check::warning("remote", format!("{error:#}"), fix),
+        Err(_) => {
+            Check::warning("remote", format!("{address} has not answered in {} s", PATIENCE.as_secs()), fix)
+        }
+    }
+}
+
+/// Asks for something that no store has.
+fn ask(address: &Address) -> Result<()> {
+    let nothing = Hash::of(b"buildidfs doctor");
+    if address.is_debuginfod() {
+        let scratch = tempfile::tempdir()?;
+        Store::at(scratch.path())?
+            .with_remotes(std::slice::from_ref(address), None)?
+            .build(&BuildId::derived(&nothing))?;
+    } else {
+        address.connect()?.list(&Prefix::Forms(nothing))?;
+    }
+    Ok(())
+}

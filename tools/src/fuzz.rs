@@ -1,0 +1,72 @@
+//! Entry points for the fuzz targets, one for each parser. Any input may be refused; none may
+//! panic, hang or allocate without bound.
+
+use std::io::{Cursor, Write};
+
+use buildidfs_store::{Blob, BuildId, ElfInfo, Hash, KernelSymbol, Key, Record, Topic, build_id_of, pack};
+
+use crate::archive::{self, Source};
+use crate::run::perfconfig::PerfConfig;
+
+/// Runs the parser called `target` on `input`.
+pub fn run(target: &str, input: &[u8]) {
+    let hash = Hash::of(input);
+    match target {
+        "perf_data" => drop(buildidfs_recorder::data::exercise(input.to_vec())),
+        "pack" => packs(input),
+        "fact" => record(Key::Fact(BuildId::derived(&Hash::of(&[])), hash), input),
+        "manifest" => {
+            record(Key::Fragment(Hash::of(&[]).into(), hash), input);
+            record(Key::Mark(Topic::Name, Hash::of(b"name"), hash), input);
+        }
+        "archive" => {
+            drop(archive::list(Source { input, size: Some(input.len() as u64), limit: Some(16 << 20) }))
+        }
+        "core" => {
+            let file = rustix::fs::memfd_create("core", rustix::fs::MemfdFlags::CLOEXEC);
+            let mut file = std::fs::File::from(file.expect("a memory file"));
+            file.write_all(input).expect("room in memory");
+            crate::ingest::core::exercise(&file);
+        }
+        "kallsyms" => {
+            KernelSymbol::parse_all(input).flatten().for_each(|symbol| assert!(!symbol.name.is_empty()));
+            crate::analysis::exercise_text(input);
+        }
+        "perfconfig" => drop(PerfConfig::parse([input]).with_buildid_dir("/mount".as_ref())),
+        "elf" => {
+            crate::analysis::exercise_elf(input);
+            if let (Ok(id), Ok(info)) = (build_id_of(Cursor::new(input)), ElfInfo::of(input)) {
+                assert_eq!(id, info.id);
+                assert!(info.fingerprints.same_program(&info.fingerprints));
+            }
+        }
+        other => panic!("no parser is called {other}"),
+    }
+}
+
+/// Checksums keep most inputs out of the decoder, so the input is also packed against its own start.
+fn packs(input: &[u8]) {
+    let (base, content) = input.split_at(input.len() / 2);
+    drop(pack::unpack(input, base));
+    let mut packed = Cursor::new(Vec::new());
+    pack::write(content, Some((Blob::of(base), base)).filter(|_| !base.is_empty()), &mut packed)
+        .expect("anything can be packed");
+    assert_eq!(pack::unpack(packed.get_ref(), base).as_deref(), Ok(content));
+}
+
+/// Whatever is read must be written so that it reads the same.
+fn record(key: Key, input: &[u8]) {
+    if let Ok(record) = Record::decode(&key, input) {
+        let (key, bytes) = record.encode();
+        assert_eq!(Record::decode(&key, &bytes).ok(), Some(record));
+    }
+}
+
+#[test]
+fn every_finding_stays_fixed() {
+    let findings = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/fuzz/findings")).unwrap();
+    for path in findings.map(|entry| entry.unwrap().path()) {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        run(name.split('-').next().unwrap(), &std::fs::read(&path).unwrap());
+    }
+}
