@@ -8,6 +8,7 @@ mod analysis;
 mod archive;
 mod faults;
 mod mount;
+mod project;
 mod record;
 mod store;
 mod team;

@@ -1,0 +1,6 @@
+//! What a stranger meets first: help, the manual, `doctor`, and files from earlier versions.
+
+mod doctor;
+mod frozen;
+mod manual;
+mod readme;
