@@ -45,7 +45,7 @@ pub(crate) fn nth_id(index: usize) -> BuildId {
 pub(crate) fn store_of(count: usize) -> PathBuf {
     cached(&format!("store-of-{count}"), |path| {
         let sandbox = Sandbox::new();
-        let flags = ["-shared", "-nostdlib", "-s", "-Wl,-z,noseparate-code,-z,norelro"];
+        let flags = ["-shared", "-fPIC", "-nostdlib", "-s", "-Wl,-z,noseparate-code,-z,norelro"];
         let template = sandbox.read(sandbox.spinner("tiny", "hot", &flags));
         let id: BuildId = build_id(sandbox.path("tiny")).parse().unwrap();
         let at = template.windows(20).position(|bytes| bytes == id.as_bytes()).unwrap();
