@@ -9,6 +9,7 @@ use crate::copy::Copied;
 use crate::disk::Temp;
 use crate::error::Doing;
 use crate::mark::{DAY, now};
+use crate::remote::object::{Accept, forms};
 use crate::seen::{Seen, Sighting};
 use crate::{
     Blob, BuildId, Claim, Encoding, Entry, Error, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile,
@@ -32,6 +33,8 @@ pub struct Writer {
     batch: Mutex<Batch>,
     /// Facts that are not on disk yet, by the short form of their id.
     unpublished: Mutex<HashMap<BuildId, Vec<Fact>>>,
+    /// Facts that were there already, in case gc evicts them before the commit.
+    old_facts: Mutex<HashMap<Key, Fact>>,
     /// Held from reading an id's facts until the choice that rests on them is filed.
     pub(crate) filing: Mutex<()>,
     committing: Mutex<()>,
@@ -42,14 +45,11 @@ struct Batch {
     new: BTreeMap<Blob, Temp>,
     /// Objects that were there already, in case gc takes them before the records are in place.
     old: BTreeMap<Blob, Held>,
-    /// Facts that were there already, kept for the same reason.
-    old_facts: Vec<Fact>,
     /// Names that another writer may have made and not yet synced.
     unsynced: Vec<Key>,
     facts: Vec<Fact>,
     entries: BTreeMap<ManifestKey, BTreeSet<Entry>>,
     marks: Vec<Mark>,
-    used: BTreeSet<BuildId>,
     sightings: Vec<Sighting>,
 }
 
@@ -62,21 +62,18 @@ impl Batch {
     fn is_full(&self) -> bool {
         self.new.len() + self.old.len() >= BATCH
             || self.facts.len() >= BATCH
-            || self.old_facts.len() >= 4 * BATCH
             || self.sightings.len() >= 4 * BATCH
     }
 
     fn absorb(&mut self, other: Self) {
         self.new.extend(other.new);
         self.old.extend(other.old);
-        self.old_facts.extend(other.old_facts);
         self.unsynced.extend(other.unsynced);
         self.facts.extend(other.facts);
         for (key, entries) in other.entries {
             self.entries.entry(key).or_default().extend(entries);
         }
         self.marks.extend(other.marks);
-        self.used.extend(other.used);
         self.sightings.extend(other.sightings);
     }
 
@@ -115,6 +112,7 @@ impl Writer {
             store,
             batch: Mutex::default(),
             unpublished: Mutex::default(),
+            old_facts: Mutex::default(),
             filing: Mutex::default(),
             committing: Mutex::default(),
         }
@@ -128,7 +126,6 @@ impl Writer {
     /// Adds an object.
     pub fn put(&self, content: &[u8]) -> Result<Blob> {
         let object = Blob::of(content);
-        self.make_room()?;
         if !self.reuse(&object)? {
             let temp = self.store.disk.temp_with(content)?;
             lock(&self.batch).new.insert(object, temp);
@@ -145,7 +142,6 @@ impl Writer {
 
     /// Makes a copy an object, and says whether the store lacked it.
     pub(crate) fn keep(&self, copy: Copied) -> Result<bool> {
-        self.make_room()?;
         if self.reuse(&copy.object)? {
             return Ok(false);
         }
@@ -156,6 +152,7 @@ impl Writer {
     /// Whether the store has a sound copy of `object`, which new records may then refer to.
     /// A damaged one is deleted, so that adding the good file again repairs it.
     pub fn reuse(&self, object: &Blob) -> Result<bool> {
+        self.make_room()?;
         {
             let batch = lock(&self.batch);
             if batch.new.contains_key(object) || batch.old.contains_key(object) {
@@ -201,7 +198,7 @@ impl Writer {
         Ok(())
     }
 
-    pub(crate) fn make_room(&self) -> Result<()> {
+    fn make_room(&self) -> Result<()> {
         if lock(&self.batch).is_full() {
             let _turn = lock(&self.committing);
             if lock(&self.batch).is_full() {
@@ -242,17 +239,15 @@ impl Writer {
             self.store.disk.touch(&Prefix::FactsOf(id));
         }
         let filed = known.iter().find(|known| known.implies(&fact));
-        if filed.is_none() {
-            lock(&self.unpublished).entry(id).or_default().push(fact.clone());
-        }
-        let mut batch = lock(&self.batch);
-        match filed {
-            Some(filed) => {
-                batch.used.insert(id);
-                batch.unsynced.extend((!settled).then(|| key_of(filed)));
-                batch.old_facts.push(filed.clone());
+        match filed.map(|filed| (key_of(filed), filed)) {
+            Some((key, filed)) => {
+                lock(&self.batch).unsynced.extend((!settled).then_some(key));
+                lock(&self.old_facts).insert(key, filed.clone());
             }
-            None => batch.facts.push(fact.clone()),
+            None => {
+                lock(&self.unpublished).entry(id).or_default().push(fact.clone());
+                lock(&self.batch).facts.push(fact.clone());
+            }
         }
         Ok((filed.cloned().unwrap_or(fact), filed.is_none() || revived))
     }
@@ -306,16 +301,19 @@ impl Writer {
     /// Makes everything added so far visible and durable. After a failure it may be called again.
     pub fn commit(&self) -> Result<()> {
         let _turn = lock(&self.committing);
+        let mut old = std::mem::take(&mut *lock(&self.old_facts));
+        // gc looks for uses again after it has evicted an id, so either it or this check sees the other.
+        self.store.note_use(old.values().map(|fact| fact.id), []);
+        old.retain(|key, _| !self.store.disk.path(key).exists());
+        let mut batch = lock(&self.batch);
+        old.retain(|_, fact| !batch.facts.contains(fact));
+        batch.facts.extend(old.into_values());
+        drop(batch);
         self.publish_batch()
     }
 
     fn publish_batch(&self) -> Result<()> {
-        let mut batch = std::mem::take(&mut *lock(&self.batch));
-        // gc looks for uses again after it has evicted an id, so either it or this check sees the other.
-        self.store.note_use(batch.used.iter().copied(), []);
-        let mut gone = std::mem::take(&mut batch.old_facts);
-        gone.retain(|fact| !batch.facts.contains(fact) && !self.store.disk.path(&key_of(fact)).exists());
-        batch.facts.extend(gone);
+        let batch = std::mem::take(&mut *lock(&self.batch));
         if let Err(error) = self.publish(&batch) {
             lock(&self.batch).absorb(batch);
             return Err(error);
@@ -365,13 +363,38 @@ impl Writer {
             disk.sync_names(stage.iter().map(|(key, _)| key))?;
         }
 
-        batch.facts.iter().for_each(|fact| disk.touch(&Prefix::FactsOf(fact.id)));
+        let removals = batch.marks.iter().filter_map(|mark| match mark.claim {
+            Claim::Removal { id, .. } => Some(id),
+            _ => None,
+        });
+        batch
+            .facts
+            .iter()
+            .map(|fact| fact.id)
+            .chain(removals)
+            .for_each(|id| disk.touch(&Prefix::FactsOf(id)));
 
         batch.new.iter().try_for_each(|(object, temp)| self.hold(object, Encoding::Raw, Some(&temp.file)))?;
         batch.old.iter().try_for_each(|(object, held)| match held {
             Held::Raw(file) => self.hold(object, Encoding::Raw, Some(file)),
             Held::Packed(encoding) => self.hold(object, *encoding, None),
-        })
+        })?;
+        batch.facts.iter().try_for_each(|fact| self.check_earlier(fact, batch))
+    }
+
+    /// An object of an earlier batch is no longer held. Only a gc without a grace period can have
+    /// deleted it, and then its fact must not be reported as stored.
+    fn check_earlier(&self, fact: &Fact, batch: &Batch) -> Result<()> {
+        for object in self.store.objects_of(fact)? {
+            let is_there = batch.new.contains_key(&object)
+                || batch.old.contains_key(&object)
+                || self.store.disk.path(&Key::Object(object.hash, Encoding::Raw)).exists()
+                || !forms(&*self.store.files(), &object.hash, Accept::Any)?.is_empty();
+            if !is_there {
+                return Err(Error::Missing(object.hash));
+            }
+        }
+        Ok(())
     }
 
     /// Checks, now that the records are in place, that gc has not taken an object that they

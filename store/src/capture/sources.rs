@@ -108,7 +108,6 @@ impl Writer {
             .and_then(|fact| self.store.file_list(&fact.object).ok());
         let mut list = FileList::new();
         for (path, object) in earlier.unwrap_or_default() {
-            self.make_room()?;
             if self.reuse(&object)? {
                 list.insert(path, object);
             }

@@ -80,6 +80,8 @@ pub fn definition() -> clap::Command {
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // Once there are threads, each growth of the descriptor table waits some milliseconds for all cores.
+    drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 1000));
     let result = Context::new(cli.global).and_then(|context| match cli.command {
         Command::Recording(command) => command.run(&context),
         Command::Mounting(command) => command.run(&context),

@@ -1,6 +1,5 @@
 //! Restoring an archive that has an index. The index is believed only as far as the bytes bear it out.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
@@ -14,7 +13,6 @@ use crate::archive::members::Member;
 use crate::archive::outputs::Outputs;
 use crate::profile::{Lead, Need, is_main};
 
-const REUSED_AT_ONCE: usize = 128;
 const WRONG_HASH: &str = "its content does not have the hash that the index gives";
 
 /// The members that have been read and checked.
@@ -25,8 +23,6 @@ pub(super) struct Arrivals {
     objects: BTreeMap<Blob, Option<ElfInfo>>,
     /// The objects that facts call ELF files.
     elves: Option<BTreeSet<Blob>>,
-    /// How many objects were looked for in the store.
-    reused: Cell<usize>,
 }
 
 fn facts(index: &Index) -> impl Iterator<Item = &Fact> {
@@ -132,10 +128,6 @@ impl Arrivals {
     fn has(&self, object: &Blob, writer: &Writer) -> Result<bool> {
         if self.objects.contains_key(object) {
             return Ok(true);
-        }
-        // The writer keeps what it reuses open until it commits.
-        if self.reused.replace(self.reused.get() + 1) % REUSED_AT_ONCE == REUSED_AT_ONCE - 1 {
-            writer.commit()?;
         }
         Ok(writer.reuse(object)?)
     }
