@@ -164,9 +164,13 @@ impl Build {
         }
 
         let others = Candidate::all(facts.iter().chain(relatives));
-        let debug = debug_files(executable, &variants, &others);
+        let mut debug = debug_files(executable, &variants, &others);
         if !all_agree(&debug, Candidate::same_program) {
-            return Some(build.into_conflict(&[&variants[..], &debug].concat()));
+            if !executable.is_some_and(|file| pinned.contains(file.fact)) {
+                return Some(build.into_conflict(&[&variants[..], &debug].concat()));
+            }
+            // The bytes that ran are known; only their names are in doubt.
+            debug.retain(|file| pinned.contains(file.fact));
         }
         build.add_debug(executable, &debug, &others);
 

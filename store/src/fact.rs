@@ -34,9 +34,14 @@ impl Origin {
         Self { path, uid, trusted: uid == 0 || is_invoking_user(uid) }
     }
 
+    /// Bytes from the file that has `stat`, or else the invoking user's own.
+    pub fn of(path: RawPath, stat: Option<&std::fs::Metadata>) -> Self {
+        Self::new(path, stat.map_or(rustix::process::geteuid().as_raw(), std::os::unix::fs::MetadataExt::uid))
+    }
+
     /// Bytes that the invoking user made or fetched.
     pub fn own(path: RawPath) -> Self {
-        Self::new(path, rustix::process::geteuid().as_raw())
+        Self::of(path, None)
     }
 }
 

@@ -21,6 +21,11 @@ const MAX_SECTION: u64 = 4 << 30;
 const MAX_FILES: usize = 1 << 20;
 const MAX_PATH: usize = 4096;
 
+/// The most bytes of file tables that are gone through, counting repeats, and of paths that are kept.
+/// Units may share one table, so a small file could otherwise cost any time and memory.
+const MAX_WORK: usize = u32::MAX as usize;
+const MAX_KEPT: usize = 256 << 20;
+
 type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// A unit whose DWARF is in a `.dwo` or `.dwp` file.
@@ -121,8 +126,10 @@ fn read_names(file: &[u8], alt: Option<&[u8]>) -> Option<Names> {
     let mut dwarf = sections.dwarf();
     alt.iter().for_each(|alt| dwarf.set_sup(alt.dwarf()));
 
-    let mut names = Names::default();
+    let (mut names, mut work, mut kept) = (Names::default(), MAX_WORK, MAX_KEPT);
     for unit in units(&dwarf).take(MAX_FILES) {
+        let directory = unit.comp_dir.map_or(0, |directory| directory.len());
+        kept = kept.checked_sub(unit.dwo_id.map_or(0, |_| MAX_PATH / 8 + directory))?;
         let text = |value| dwarf.attr_string(&unit, value).ok();
         if let (Some(id), Ok(Some(name))) = (unit.dwo_id, unit.dwo_name()) {
             names
@@ -130,11 +137,18 @@ fn read_names(file: &[u8], alt: Option<&[u8]>) -> Option<Names> {
                 .extend(join([unit.comp_dir, None, text(name)]).map(|path| SplitUnit { path, id: id.0 }));
         }
         let Some(header) = unit.line_program.as_ref().map(|program| program.header()) else { continue };
+        work = work.checked_sub(header.header_length() + header.file_names().len() * (256 + directory))?;
         for entry in header.file_names().iter().take(MAX_FILES - names.sources.len()) {
             if let Some(path) =
                 join([unit.comp_dir, entry.directory(header).and_then(text), text(entry.path_name())])
             {
                 let md5 = Some(*entry.md5()).filter(|md5| header.file_has_md5() && *md5 != [0; 16]);
+                work = work.checked_sub(path.as_bytes().len())?;
+                kept = kept.checked_sub(if names.sources.contains_key(&path) {
+                    0
+                } else {
+                    path.as_bytes().len()
+                })?;
                 let known = names.sources.entry(path).or_default();
                 *known = known.or(md5);
             }

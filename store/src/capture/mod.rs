@@ -93,9 +93,7 @@ impl Writer {
     /// `how.stat`, or else the invoking user.
     pub fn capture_stream(&self, source: impl Read, how: &Capture) -> Result<Captured> {
         let staged = self.stage_stream(source, &how.path)?;
-        let origin = how
-            .stat
-            .map_or_else(|| Origin::own(how.path.clone()), |stat| Origin::new(how.path.clone(), stat.uid()));
+        let origin = Origin::of(how.path.clone(), how.stat);
         self.take(staged, origin, how.stat.and_then(|stat| stat.modified().ok()), how)
     }
 

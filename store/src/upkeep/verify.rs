@@ -6,7 +6,10 @@ use super::survey::{Survey, facts_in};
 use crate::build::View;
 use crate::remote::object::{Accept, forms};
 use crate::remote::{Listed, Remote, check_object, in_parallel};
-use crate::{Build, BuildId, Claim, Entry, Error, Fact, Hash, Key, Prefix, RawPath, Record, Result};
+use crate::{
+    Build, BuildId, Claim, Entry, Error, Fact, Hash, Key, Manifest, Mark, Prefix, RawPath, Record, Result,
+    Role,
+};
 
 /// A kind of trouble.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -196,18 +199,37 @@ fn conflicts(survey: &Survey) -> Vec<Finding> {
 /// so verify and repair again until this returns false.
 pub fn repair(store: &dyn Remote, findings: &[Finding]) -> Result<bool> {
     for finding in findings.iter().filter(|finding| finding.problem != Problem::Conflict) {
-        if let (Problem::Dangling(missing), Key::Fragment(..)) = (&finding.problem, finding.key)
+        if matches!(finding.problem, Problem::Dangling(_) | Problem::NoManifest)
             && let Some(part) = store.read(&finding.key, 0..Record::MAX_SIZE)?
-            && let Record::Fragment(key, mut fragment) = Record::decode(&finding.key, &part.bytes)?
+            && let Some(successor) = successor(Record::decode(&finding.key, &part.bytes)?, &finding.problem)
         {
-            fragment.entries =
-                fragment.entries.into_iter().filter_map(|entry| without(entry, missing)).collect();
-            let (key, bytes) = Record::Fragment(key, fragment).encode();
+            let (key, bytes) = successor.encode();
             store.put(&key, &bytes)?;
         }
         store.delete(&finding.key)?;
     }
     Ok(findings.iter().any(|finding| finding.problem != Problem::Conflict))
+}
+
+/// What has to take the place of a record that is deleted, so that nothing else is served in its stead.
+fn successor(record: Record, problem: &Problem) -> Option<Record> {
+    Some(match (record, problem) {
+        (Record::Fragment(key, fragment), Problem::Dangling(missing)) => {
+            let entries = fragment.entries.into_iter().filter_map(|entry| without(entry, missing)).collect();
+            Record::Fragment(key, Manifest { entries })
+        }
+        // Another program with the same id must not answer for the profiles that ran this one.
+        (Record::Fact(fact), _) => {
+            let Role::Executable { elf, .. } = fact.role else { return None };
+            let role = Role::Collision { elf, derived: BuildId::derived(&fact.object.hash) };
+            Record::Fact(Fact { role, ..*fact }.into())
+        }
+        // Nor must the name go back to an older profile.
+        (Record::Mark(Mark { time, claim: Claim::Name { name, .. } }), _) => {
+            Record::Mark(Mark { time: time.saturating_add(1), claim: Claim::Name { name, profile: None } })
+        }
+        _ => return None,
+    })
 }
 
 /// What remains of an entry when the objects `missing` are gone.

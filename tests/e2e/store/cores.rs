@@ -55,6 +55,20 @@ fn a_rebuilt_library_is_named_as_missing_until_the_store_has_the_old_one() {
 }
 
 #[test]
+fn a_rebuild_with_the_same_id_does_not_pass_for_the_stored_file_that_ran() {
+    require!("gdb");
+    let s = dumped(&[]);
+    s.sh("buildidfs add libhot.so.1.0; cp libhot.so.1.0 ran").ok();
+    super::damage(&s.path("libhot.so.1.0"), |bytes| bytes[0x1100] ^= 1);
+    s.sh("touch -d '1 minute' libhot.so.1.0; buildidfs add core").ok();
+    let pinned = |file: &str| {
+        let hash = buildidfs_store::Hash::of(&s.read(file));
+        s.sh(&format!("grep -rq {hash} store/manifests")).finish().code == 0
+    };
+    assert!(pinned("ran") && !pinned("libhot.so.1.0"));
+}
+
+#[test]
 fn a_library_without_an_id_is_taken_only_on_evidence() {
     require!("gdb");
     let s = dumped(&["-Wl,--build-id=none"]);

@@ -147,3 +147,25 @@ fn another_machines_kallsyms_and_vmlinux_are_stored_and_compared() {
         .says("all zero");
     s.buildidfs(&["add", "--kallsyms", "kallsyms"]).exits(2).says("--build-id");
 }
+
+#[test]
+fn a_tar_of_a_perf_cache_is_its_owners() {
+    require!("root");
+    let s = Sandbox::new();
+    let id = build_id(s.spinner("app", "hot", &[]));
+    s.sh(&format!(
+        "install -D app c/bin/app/{id}/elf; mkdir -p 'c/[kernel.kallsyms]/{FIXED_ID}'
+         tar -C c -cf c.tar .; chown 65534 c.tar; buildidfs add c.tar"
+    ))
+    .ok()
+    .omits("passed over");
+    assert_eq!(s.buildidfs(&["show", "--json", &id]).ok().json()["files"][0]["trusted"], false);
+}
+
+#[test]
+fn a_vast_sparse_member_is_refused() {
+    let s = Sandbox::new();
+    s.sh("truncate -s 1T holes; tar --sparse --format=gnu -cf holes.tar holes; buildidfs add holes.tar")
+        .exits(1)
+        .says("64 GiB");
+}

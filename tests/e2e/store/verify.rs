@@ -51,3 +51,24 @@ fn a_lost_object_is_named_and_repair_turns_it_into_a_miss() {
     assert!(!s.ids().contains(&id));
     s.buildidfs(&["profiles"]).ok().prints("1 missed");
 }
+
+#[test]
+fn repair_lets_nothing_else_answer_for_what_was_lost() {
+    require!("perf-events");
+    let s = Sandbox::new();
+    s.spinner("ran", "ran", &[super::FIXED]);
+    s.spinner("other", "other", &[super::FIXED, "-DPAD=64"]);
+    s.sh("buildidfs record --baseline -o old.data ./ran 20; buildidfs record --baseline -o new.data ./ran 20
+          buildidfs add other; rm ran other")
+        .ok();
+    let ran = s.buildidfs(&["show", "--json", super::FIXED_ID]).ok().json();
+    let ran = ran["files"].as_array().unwrap().iter().find(|file| file["ran"] == true).unwrap();
+    let profile = buildidfs_store::Hash::of(&s.read("new.data"));
+    s.sh(&format!(
+        "rm store/objects/*/{{{},{profile}}}; buildidfs verify --repair",
+        ran["hash"].as_str().unwrap()
+    ))
+    .ok();
+    s.buildidfs(&["report", "-i", "old.data"]).ok().omits("[.] other").omits("[.] padding");
+    s.buildidfs(&["profiles"]).ok().omits("baseline");
+}

@@ -86,6 +86,15 @@ fn builds_are_found_after_the_event_queue_overflows() {
 }
 
 #[test]
+fn a_directory_that_is_deleted_and_made_again_is_still_watched() {
+    let s = Sandbox::new();
+    let watch = watching(&s, &[]);
+    build(&s, &watch, "out/app", "before");
+    s.sh("rm -r out").ok();
+    build(&s, &watch, "out/app", "after");
+}
+
+#[test]
 fn a_directory_that_is_not_there_is_an_error() {
     Sandbox::new().buildidfs(&["watch", "absent"]).exits(1).says("absent: ");
 }

@@ -1,6 +1,6 @@
 //! The entries of perf's build-id cache, in its old and its new layout.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -109,13 +109,19 @@ impl CacheEntry {
     /// Takes the entry in from its file, unless that has another id, and returns its facts.
     pub(crate) fn take_file(&self, writer: &Writer, file: &File) -> Result<Vec<Fact>> {
         if self.is_kallsyms() || is_packed_module(&self.original) {
-            return self.take_stream(writer, file);
+            return self.take_stream(writer, file, file.metadata().ok().as_ref());
         }
         writer.capture(file, &self.capture()).map(|file| [vec![file.fact], file.companions].concat())
     }
 
-    /// As [`Self::take_file`], for a member of an archive.
-    pub(crate) fn take_stream(&self, writer: &Writer, source: impl Read) -> Result<Vec<Fact>> {
+    /// As [`Self::take_file`], for a member of an archive. It counts as the invoking user's, unless
+    /// `holder` is the file that it comes from.
+    pub(crate) fn take_stream(
+        &self,
+        writer: &Writer,
+        source: impl Read,
+        holder: Option<&Metadata>,
+    ) -> Result<Vec<Fact>> {
         let refused = |reason| Error::Refused { path: self.original.clone(), reason };
         let unreadable = |error| refused(Refusal::Unreadable(error));
         if self.is_kallsyms() {
@@ -124,14 +130,17 @@ impl CacheEntry {
             if text.len() as u64 > MAX_KALLSYMS {
                 return Err(refused(Refusal::Invalid("it is larger than the 256 MiB allowed".into())));
             }
-            return Ok(vec![writer.kallsyms(self.id, &text, b"", Origin::own(self.original.clone()))?]);
+            let origin = Origin::of(self.original.clone(), holder);
+            return Ok(vec![writer.kallsyms(self.id, &text, b"", origin)?]);
         }
         let source = if is_packed_module(&self.original) {
             unpacked_module(source).map_err(unreadable)?
         } else {
             Box::new(source)
         };
-        writer.capture_stream(source, &self.capture()).map(|file| [vec![file.fact], file.companions].concat())
+        writer
+            .capture_stream(source, &Capture { stat: holder, ..self.capture() })
+            .map(|file| [vec![file.fact], file.companions].concat())
     }
 }
 

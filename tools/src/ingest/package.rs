@@ -73,16 +73,19 @@ impl Spool {
         // The tar crate holds a long name in memory, so between members only so much may be read.
         let allowance = std::cell::Cell::new(MAX_TAR_HEADER);
         let mut archive = tar::Archive::new(Rationed { source, allowance: &allowance });
+        let mut holes = 0_u64;
         for entry in archive.entries()? {
             let mut entry = entry?;
-            allowance.set(u64::MAX);
-            let (path, size) = (entry.path()?.into_owned(), entry.size());
-            let mut content = (&mut entry).take(size);
-            self.offer(&path, &mut content)?;
-            ensure!(content.limit() == 0, "it ends in the middle of {}", RawPath::from(&path));
-            let is_file =
-                matches!(entry.header().entry_type(), tar::EntryType::Regular | tar::EntryType::GNUSparse);
-            self.passed_over -= usize::from(!is_file && size == 0);
+            let (path, size, kind) = (entry.path()?.into_owned(), entry.size(), entry.header().entry_type());
+            // The holes of a sparse file cost the archive nothing, and take time to read.
+            holes = holes.saturating_add(if kind.is_gnu_sparse() { size } else { 0 });
+            ensure!(holes <= MAX_UNPACKED, "its sparse files unpack to more than the 64 GiB allowed");
+            if kind.is_file() || size > 0 {
+                allowance.set(u64::MAX);
+                let mut content = (&mut entry).take(size);
+                self.offer(&path, &mut content)?;
+                ensure!(content.limit() == 0, "it ends in the middle of {}", RawPath::from(&path));
+            }
             allowance.set(MAX_TAR_HEADER);
         }
         io::copy(&mut archive.into_inner().source, &mut io::sink())?;
@@ -206,7 +209,7 @@ impl Ingest<'_> {
     fn member(&self, member: &Member, content: impl Read, package: &Metadata) -> Result<(), Error> {
         let path = RawPath::from(&member.path);
         if let Some(entry) = &member.cached {
-            let facts = entry.take_stream(&self.writer, content)?;
+            let facts = entry.take_stream(&self.writer, content, Some(package))?;
             self.tally()
                 .added
                 .extend(facts.first().map(|fact| Added::of(fact, entry.original().clone(), None)));

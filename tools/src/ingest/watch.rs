@@ -124,6 +124,12 @@ impl Watch {
 
     fn heed(&mut self, event: notify::Result<Event>) {
         let Some(event) = event.ok().filter(|event| !event.need_rescan()) else { return self.start_over() };
+        // A root that is deleted or moved takes its watch along, as after `cargo clean`.
+        let is_gone = matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)));
+        if is_gone && event.paths.iter().any(|path| self.roots.contains(path)) {
+            self.watcher = None;
+            return self.scan();
+        }
         for path in event.paths.into_iter().filter(|path| !path.starts_with(&self.store)) {
             let now = Instant::now();
             match event.kind {

@@ -51,7 +51,7 @@ impl Arrivals {
             }
             return Ok(());
         };
-        match entry.take_stream(writer, member.content) {
+        match entry.take_stream(writer, member.content, None) {
             Ok(_) => _ = self.ids.insert(entry.id()),
             Err(Error::Refused { reason: Refusal::Unreadable(cause), .. }) => return Err(cause.into()),
             // perf's cache holds hard links, so a binary that was overwritten took its entry with it.

@@ -81,7 +81,7 @@ impl File {
         let own_id = fact.elf().and_then(|elf| elf.id);
         match &fact.role {
             Role::Collision { derived, .. } => {
-                notes.push(format!("other code or another layout, filed under {derived}"))
+                notes.push(format!("not held under this id; its derived id is {derived}"))
             }
             Role::Kallsyms(boot) => notes.push(format!("boot {}", boot.name())),
             Role::Executable { .. } if own_id != Some(fact.id) => {

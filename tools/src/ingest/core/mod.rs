@@ -153,7 +153,7 @@ impl Search<'_> {
             ));
         } else if id.is_none() && !(identical && unchanged) {
             return Ok(Err("it has no build-id, and the file at its path has changed since the dump".into()));
-        } else if !module.is_laid_out_as(&start) || (!identical && !unchanged && self.is_stored(id)?) {
+        } else if !module.is_laid_out_as(&start) || (!unchanged && self.is_stored(id)?) {
             return Ok(Err("the file at its path is another build".into()));
         }
         let companions = Companions::Host(&self.places.debug_dirs);
