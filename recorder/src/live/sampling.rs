@@ -162,6 +162,8 @@ impl<'a> Trials<'a> {
         let (asked, mut reasons) = (event.name.clone(), Vec::new());
         loop {
             let mut attr = event.attr;
+            // Kernel frames need the same permission as kernel samples.
+            attr.set_exclude_callchain_kernel(attr.exclude_kernel());
             let Err(error) = self.attempt(&mut attr, event.cpus.as_ref()) else {
                 event.attr = attr;
                 break;

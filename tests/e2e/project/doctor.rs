@@ -22,6 +22,11 @@ fn everything_works_for_root() {
         check(&checks, name, "ok");
     }
     assert!(s.stored_files("objects").is_empty());
+    let has_counters = !s.sh("perf stat -e cycles true").finish().stderr.contains("not supported");
+    assert_eq!(
+        check(&checks, "perf-events", "ok")["detail"].as_str().unwrap().ends_with("cycles"),
+        has_counters
+    );
 }
 
 #[test]

@@ -129,6 +129,17 @@ fn an_unprivileged_user_falls_back_to_user_space_in_one_line() {
 }
 
 #[test]
+fn an_unprivileged_user_gets_stacks() {
+    require!("root", "perf", "cc", "setpriv");
+    let sandbox = Sandbox::new();
+    sandbox.spinner("app", "hot", &["-O0"]);
+    for flags in ["-g", "-g -e cpu-clock:u -z3", "--call-graph dwarf"] {
+        let script = format!("buildidfs record {flags} ./app 60; buildidfs export --format folded -o -");
+        sandbox.sh_unprivileged(&script).ok().prints(";main;hot ");
+    }
+}
+
+#[test]
 fn an_event_that_the_machine_lacks_is_named() {
     require!("perf-events");
     let sandbox = Sandbox::new();

@@ -9,8 +9,8 @@ use buildidfs_store::{KernelSymbol, printable};
 
 use super::Check;
 
-/// Runs this program on the store in `scratch`, and gives its last word if it fails.
-fn attempt(scratch: &Path, arguments: &[&str]) -> Result<(), String> {
+/// Runs this program on the store in `scratch`, and gives what it said; only the last line if it fails.
+fn attempt(scratch: &Path, arguments: &[&str]) -> Result<String, String> {
     let run = || {
         let mut command = Command::new(std::env::current_exe()?);
         command.current_dir(scratch).args(["--store", "store"]).args(arguments).stdin(Stdio::null());
@@ -21,7 +21,7 @@ fn attempt(scratch: &Path, arguments: &[&str]) -> Result<(), String> {
             .output()
     };
     match run() {
-        Ok(Output { status, .. }) if status.success() => Ok(()),
+        Ok(Output { status, stderr, .. }) if status.success() => Ok(printable(stderr)),
         Ok(Output { stderr, .. }) => {
             let said = String::from_utf8_lossy(&stderr);
             Err(printable(
@@ -39,15 +39,18 @@ fn setting(name: &str) -> String {
 
 pub(super) fn perf_events(scratch: &Path) -> Check {
     const NAME: &str = "perf-events";
-    let record = |event| attempt(scratch, &["record", "-q", "--no-sources", "-e", event, "--", "true"]);
+    let record = |event| attempt(scratch, &["record", "-g", "--no-sources", "-e", event, "--", "true"]);
     if let Err(why) = record("cpu-clock:u") {
         let fix = "`sudo sysctl kernel.perf_event_paranoid=1`; in a container, `--cap-add PERFMON` and a seccomp profile that allows perf_event_open";
         return Check::failed(NAME, why, fix);
     }
-    let event =
-        if record("cycles:u").is_ok() { "cycles" } else { "cpu-clock (there are no hardware counters)" };
+    let event = if record("cycles:u").is_ok_and(|said| !said.contains("instead of")) {
+        "cycles"
+    } else {
+        "cpu-clock (there are no hardware counters)"
+    };
     match record("cpu-clock:k") {
-        Ok(()) => Check::ok(NAME, format!("samples user and kernel code with {event}")),
+        Ok(_) => Check::ok(NAME, format!("samples user and kernel code with {event}")),
         Err(_) => Check::warning(
             NAME,
             format!("samples only user code, with {event}: {}", setting("perf_event_paranoid")),
@@ -76,7 +79,7 @@ pub(super) fn fuse(scratch: &Path) -> Vec<Check> {
     let mounted = fs::create_dir(scratch.join("m")).map_err(|error| error.to_string());
     let mounted = mounted
         .and_then(|()| attempt(scratch, &["mount", "m"]))
-        .and_then(|()| attempt(scratch, &["umount", "m"]));
+        .and_then(|_| attempt(scratch, &["umount", "m"]));
     let Err(why) = mounted else { return vec![Check::ok("fuse", "mounts and unmounts"), passthrough()] };
     let fix = match File::options().read(true).write(true).open("/dev/fuse").map_err(|error| error.kind()) {
         Err(ErrorKind::NotFound) => {
