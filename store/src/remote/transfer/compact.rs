@@ -63,7 +63,7 @@ impl Store {
                 tally.object(object, &form.key, form.size);
             }
         }
-        Packer { store, remote: &*files, tally }
+        Packer { store, remote: &*files, tally, may_vanish: true }
             .pack_all(&objects, |key| replace_loose(&*files, key).map(drop))?;
 
         let done = tally.total();
@@ -109,11 +109,14 @@ impl Store {
 /// the delta before it deletes the base.
 fn replace_loose(files: &dyn Remote, form: &Key) -> Result<bool> {
     let needed = [Some(*form), base_of(form).map(|base| Key::Object(base, Encoding::Pack))];
-    for key in needed.iter().flatten() {
-        if files.read(key, 0..0)?.is_none() {
-            return Ok(false);
-        }
+    let in_place =
+        || needed.iter().flatten().try_fold(true, |all, key| Ok(all && files.read(key, 0..0)?.is_some()));
+    if !in_place()? {
+        return Ok(false);
     }
-    check_object(files, form)?;
-    files.delete(&Key::Object(form.hash(), Encoding::Raw)).map(|()| true)
+    match check_object(files, form) {
+        Ok(_) => files.delete(&Key::Object(form.hash(), Encoding::Raw)).map(|()| true),
+        // gc may have taken it during the check.
+        Err(error) => in_place().and_then(|still| if still { Err(error) } else { Ok(false) }),
+    }
 }

@@ -15,6 +15,8 @@ pub(super) struct Packer<'a> {
     pub(super) store: &'a Store,
     pub(super) remote: &'a dyn Remote,
     pub(super) tally: &'a Tally<'a>,
+    /// Whether an object that gc has deleted meanwhile is passed over, instead of being an error.
+    pub(super) may_vanish: bool,
 }
 
 /// An object that the remote has as a pack.
@@ -67,7 +69,10 @@ impl Packer<'_> {
         let latest = line.map(|line| self.latest(line)).transpose()?.flatten();
         let mut base = latest.as_ref().map(|mark| self.base(mark)).transpose()?.flatten();
         for object in builds {
-            let content = self.store.open_blob(object)?.map()?;
+            let content = match self.store.open_blob(object).and_then(|reader| reader.map()) {
+                Err(Error::Missing(_)) if self.may_vanish => continue,
+                other => other?,
+            };
             let against = base.as_ref().filter(|base| base.object != *object);
             let (mut table, mut bytes) = packed(&content, against)?;
             if table.base().is_some() && against.is_some_and(|base| table.pack_size() > base.packed / 2) {

@@ -10,7 +10,7 @@ impl Store {
     /// arrives whole and after those it refers to, so an interrupted push can simply be repeated.
     pub fn push(&self, parcel: &Parcel, remote: &dyn Remote, watch: &dyn Watch) -> Result<Moved> {
         let (store, tally) = (&self.local(), &Tally::new(watch));
-        let packer = Packer { store, remote, tally };
+        let packer = Packer { store, remote, tally, may_vanish: false };
         let mut objects = parcel.listed(store)?;
         objects.extend(parcel.objects());
 
