@@ -78,10 +78,15 @@ fn ctrl_c_is_left_to_the_recorder() {
     let filter = sandbox.buildidfs(&["inject", "-b", "-o", "out.data"]).stdin(input).start();
     let (most, rest) = stream.split_at(stream.len() - 1000);
     pipe.write_all(most).unwrap();
-    wait_until("the program is captured", || sandbox.store().join("facts").join(&id[..2]).join(&id).exists());
+    wait_until("it catches SIGINT", || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", filter.pid())).unwrap();
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+        u64::from_str_radix(caught.trim(), 16).unwrap() & 2 != 0
+    });
     filter.signal(rustix::process::Signal::INT);
     pipe.write_all(rest).map(|()| drop(pipe)).unwrap();
     filter.finish().exited(0);
+    sandbox.serves(&[&id], "app");
     assert_eq!(count_samples(&sandbox.path("out.data")), count_samples(&sandbox.path("in.data")));
 }
 

@@ -111,8 +111,9 @@ fn an_unprivileged_user_falls_back_to_user_space_in_one_line() {
     }
     let sandbox = Sandbox::new();
     sandbox.actor("app", "hot_a", &[]);
-    let recorded =
-        sandbox.sh_unprivileged("ulimit -l 64; buildidfs record --strict sh -c './app spin 60; rm app'").ok();
+    let recorded = sandbox
+        .sh_unprivileged("ulimit -l 1024; buildidfs record --strict sh -c './app spin 60; rm app'")
+        .ok();
     assert_eq!(recorded.stderr.matches("instead of").count(), 1, "{recorded}");
     recorded.says(":u instead of cycles").says("user space only");
     for (flags, fix) in [
@@ -122,7 +123,7 @@ fn an_unprivileged_user_falls_back_to_user_space_in_one_line() {
         ("-m 512M", "perf_event_mlock_kb"),
         ("-e kmem:kmalloc", "Tracepoints take root"),
     ] {
-        sandbox.sh_unprivileged(&format!("ulimit -l 64; buildidfs record {flags} true")).exits(1).says(fix);
+        sandbox.sh_unprivileged(&format!("ulimit -l 1024; buildidfs record {flags} true")).exits(1).says(fix);
     }
     sandbox.sh("chown -R 0:0 .").ok();
     sandbox.assert_right(&["hot_a"]);
