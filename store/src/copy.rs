@@ -4,6 +4,9 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::OFlags;
+
+use crate::buffers::Buffers;
 use crate::disk::{Disk, Temp};
 use crate::error::Doing;
 use crate::{Blob, Bytes, Error, RawPath, Refusal, Result};
@@ -11,9 +14,16 @@ use crate::{Blob, Bytes, Error, RawPath, Refusal, Result};
 /// Small enough to stay in the processor's cache between reading, hashing and writing.
 const CHUNK: u64 = 256 << 10;
 
+/// A write that passes the page cache by is made of whole blocks, and has at least this many
+/// bytes: it waits for the disk, which does not pay for less.
+const BLOCK: usize = 4096;
+const SMALLEST_DIRECT: usize = 128 << 10;
+
 /// A private copy of a file, which nobody else can change.
 pub(crate) struct Copied {
-    pub(crate) temp: Temp,
+    temp: Temp,
+    /// The bytes, as long as they are in memory and not in `temp`.
+    unwritten: Option<Bytes>,
     pub(crate) object: Blob,
     pub(crate) crc: u32,
 }
@@ -43,40 +53,96 @@ impl io::Seek for FromStart<'_> {
 
 impl Copied {
     /// Reflinks or copies a file that is `size` bytes long. `name` is for errors.
-    pub(crate) fn of_file(disk: &Disk, name: &RawPath, file: &File, size: u64) -> Result<Self> {
+    /// With one of `buffers` the copy stays in memory until it is known to be wanted.
+    pub(crate) fn of_file(
+        disk: &Disk,
+        name: &RawPath,
+        file: &File,
+        size: u64,
+        buffers: Option<&Buffers>,
+    ) -> Result<Self> {
         let temp = disk.temp()?;
         if rustix::fs::ioctl_ficlone(&temp.file, file).is_ok() {
             return Self::of_temp(disk, name, temp);
         }
         // One byte more shows a file that has grown, and no more is read of one that keeps growing.
-        let source = FromStart(file, 0).take(size.saturating_add(1));
-        let (object, crc) = pump(disk, name, source, &temp.file, size.saturating_add(1))?;
-        Ok(Self { temp, object, crc })
+        let limit = size.saturating_add(1);
+        let mut source = FromStart(file, 0).take(limit);
+        let Some(mut memory) = buffers.and_then(|buffers| buffers.lease(limit)) else {
+            return Ok(pump(disk, name, source, &temp.file, limit)?.describing(temp, None));
+        };
+        let mut digest = Digest::default();
+        for chunk in memory.as_mut().chunks_mut(CHUNK as usize) {
+            if digest.read(name, &mut source, chunk)? < chunk.len() {
+                break;
+            }
+        }
+        memory.truncate(digest.hash.count() as usize);
+        Ok(digest.describing(temp, Some(Bytes::of(memory))))
     }
 
     pub(crate) fn of_stream(disk: &Disk, name: &RawPath, source: impl Read) -> Result<Self> {
         let temp = disk.temp()?;
-        let (object, crc) = pump(disk, name, source, &temp.file, CHUNK)?;
-        Ok(Self { temp, object, crc })
+        Ok(pump(disk, name, source, &temp.file, CHUNK)?.describing(temp, None))
     }
 
     /// Hashes a temporary file that is already written.
     pub(crate) fn of_temp(disk: &Disk, name: &RawPath, temp: Temp) -> Result<Self> {
-        let (object, crc) = pump(disk, name, FromStart(&temp.file, 0), io::sink(), CHUNK)?;
-        Ok(Self { temp, object, crc })
+        Ok(pump(disk, name, FromStart(&temp.file, 0), io::sink(), CHUNK)?.describing(temp, None))
     }
 
     pub(crate) fn bytes(&self, disk: &Disk) -> Result<Bytes> {
-        match self.object.size {
-            0 => Ok(Vec::new().into()),
-            _ => Bytes::map(&self.temp.file).doing("map a file in", disk.root()),
+        match (&self.unwritten, self.object.size) {
+            (Some(bytes), _) => Ok(bytes.clone()),
+            (None, 0) => Ok(Vec::new().into()),
+            (None, _) => Bytes::map(&self.temp.file).doing("map a file in", disk.root()),
         }
     }
 
-    /// Has the kernel begin to write the copy out, so that the sync at the commit waits less.
-    /// The pages are still dirty, so the advice drops none of them.
-    pub(crate) fn start_writeback(&self) {
-        let _ = rustix::fs::fadvise(&self.temp.file, 0, None, rustix::fs::Advice::DontNeed);
+    /// The copy as a file, which is on its way to the disk, so that the sync at the commit waits less.
+    pub(crate) fn into_temp(self, disk: &Disk) -> Result<Temp> {
+        let file = &self.temp.file;
+        match self.unwritten {
+            Some(bytes) => write_uncached(file, &bytes).doing("write to", disk.root())?,
+            // The pages are still dirty, so the advice starts their writeback and drops none of them.
+            None => drop(rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)),
+        }
+        Ok(self.temp)
+    }
+}
+
+/// Writes page-aligned bytes, past the page cache as far as the filesystem allows.
+fn write_uncached(file: &File, bytes: &[u8]) -> io::Result<()> {
+    let mut written = 0;
+    if bytes.len() >= SMALLEST_DIRECT && rustix::fs::fcntl_setfl(file, OFlags::DIRECT).is_ok() {
+        let blocks = &bytes[..bytes.len() / BLOCK * BLOCK];
+        // The ordinary write takes over after any refusal, and reports a real failure.
+        written = file.write_at(blocks, 0).unwrap_or(0);
+        rustix::fs::fcntl_setfl(file, OFlags::empty())?;
+    }
+    file.write_all_at(&bytes[written..], written as u64)
+}
+
+/// The hash and checksum of the bytes so far.
+#[derive(Default)]
+struct Digest {
+    hash: blake3::Hasher,
+    crc: crc32fast::Hasher,
+}
+
+impl Digest {
+    /// Fills `buffer` unless the source ends first, and gives the number of bytes.
+    fn read(&mut self, name: &RawPath, source: &mut impl Read, buffer: &mut [u8]) -> Result<usize> {
+        let length =
+            fill(source, buffer).map_err(|error| Error::refused(name, Refusal::Unreadable(error)))?;
+        self.hash.update(&buffer[..length]);
+        self.crc.update(&buffer[..length]);
+        Ok(length)
+    }
+
+    fn describing(self, temp: Temp, unwritten: Option<Bytes>) -> Copied {
+        let object = Blob { hash: self.hash.finalize().into(), size: self.hash.count() };
+        Copied { temp, unwritten, object, crc: self.crc.finalize() }
     }
 }
 
@@ -86,18 +152,13 @@ fn pump(
     mut source: impl Read,
     mut sink: impl Write,
     size: u64,
-) -> Result<(Blob, u32)> {
-    let (mut hash, mut crc) = (blake3::Hasher::new(), crc32fast::Hasher::new());
-    let mut buffer = vec![0; size.min(CHUNK) as usize];
+) -> Result<Digest> {
+    let (mut digest, mut buffer) = (Digest::default(), vec![0; size.min(CHUNK) as usize]);
     loop {
-        let length = fill(&mut source, &mut buffer)
-            .map_err(|error| Error::refused(name, Refusal::Unreadable(error)))?;
-        let chunk = &buffer[..length];
-        hash.update(chunk);
-        crc.update(chunk);
-        sink.write_all(chunk).doing("write to", disk.root())?;
+        let length = digest.read(name, &mut source, &mut buffer)?;
+        sink.write_all(&buffer[..length]).doing("write to", disk.root())?;
         if length < buffer.len() {
-            return Ok((Blob { hash: hash.finalize().into(), size: hash.count() }, crc.finalize()));
+            return Ok(digest);
         }
     }
 }

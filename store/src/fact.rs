@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, BuildId, ElfInfo, Hash, RawPath};
+use crate::record::to_line;
+use crate::{Blob, BuildId, ElfInfo, Hash, Key, RawPath};
 
 /// "This object is the executable, debug file, sources or kallsyms of this build-id."
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -182,6 +183,11 @@ impl Fact {
             Role::Kallsyms(boot) => vec![self.object, boot.core, boot.modules],
             _ => vec![self.object],
         }
+    }
+
+    /// The name of the fact's file.
+    pub(crate) fn key(&self) -> Key {
+        Key::Fact(self.id.short(), Hash::of(&to_line(self)))
     }
 
     /// Whether `other` would add nothing but another path to this fact.

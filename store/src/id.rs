@@ -19,12 +19,22 @@ pub enum IdError {
     },
 }
 
+/// The most bytes of any id.
+const LONGEST: usize = 64;
+
+/// Ids make up every path in a store, so they are spelled without an allocation.
+fn to_hex<'a>(bytes: &[u8], buffer: &'a mut [u8; 2 * LONGEST]) -> &'a str {
+    let digits = &mut buffer[..2 * bytes.len()];
+    hex::encode_to_slice(bytes, digits).expect("two digits for each byte");
+    str::from_utf8(digits).expect("digits are text")
+}
+
 /// Gives a type with `as_bytes` and `from_bytes` its hexadecimal text form.
 macro_rules! hexadecimal {
     ($name:ident) => {
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&hex::encode(self.as_bytes()))
+                f.pad(to_hex(self.as_bytes(), &mut [0; 2 * LONGEST]))
             }
         }
 
@@ -38,13 +48,20 @@ macro_rules! hexadecimal {
             type Err = IdError;
 
             fn from_str(text: &str) -> Result<Self, IdError> {
-                Self::from_bytes(&hex::decode(text).map_err(|_| IdError::NotHex)?)
+                let mut buffer = [0; LONGEST];
+                match buffer.get_mut(..text.len() / 2) {
+                    Some(bytes) => {
+                        hex::decode_to_slice(text, bytes).map_err(|_| IdError::NotHex)?;
+                        Self::from_bytes(bytes)
+                    }
+                    None => Self::from_bytes(&hex::decode(text).map_err(|_| IdError::NotHex)?),
+                }
             }
         }
 
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+                serializer.serialize_str(to_hex(self.as_bytes(), &mut [0; 2 * LONGEST]))
             }
         }
 
@@ -59,7 +76,7 @@ macro_rules! hexadecimal {
 /// A GNU build-id of 8 to 64 bytes.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BuildId {
-    bytes: [u8; 64],
+    bytes: [u8; LONGEST],
     len: u8,
 }
 
@@ -69,14 +86,14 @@ impl BuildId {
 
     /// Takes an id of 8 to 64 bytes.
     pub fn from_bytes(id: &[u8]) -> Result<Self, IdError> {
-        if !(8..=64).contains(&id.len()) {
+        if !(8..=LONGEST).contains(&id.len()) {
             return Err(IdError::Length { found: id.len(), expected: "8 to 64" });
         }
         Ok(Self::of(id))
     }
 
     fn of(id: &[u8]) -> Self {
-        let mut bytes = [0; 64];
+        let mut bytes = [0; LONGEST];
         bytes[..id.len()].copy_from_slice(id);
         Self { bytes, len: id.len() as u8 }
     }
@@ -113,7 +130,9 @@ impl BuildId {
 
     /// The two parts of `.build-id/xx/REST`.
     pub fn split(&self) -> (String, String) {
-        (hex::encode(&self.bytes[..1]), hex::encode(&self.as_bytes()[1..]))
+        let mut first = self.to_string();
+        let rest = first.split_off(2);
+        (first, rest)
     }
 }
 

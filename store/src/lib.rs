@@ -7,6 +7,7 @@
 
 #![deny(unsafe_code)]
 
+mod buffers;
 mod build;
 mod cache;
 mod capture;

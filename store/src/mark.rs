@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, BuildId, Hash, ManifestKey, Prefix, RawPath};
+use crate::{Blob, BuildId, Hash, ManifestKey, Prefix, RawPath, Record};
 
 /// The kinds of marks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -100,6 +100,21 @@ pub(crate) const DAY: u64 = 86_400 * 1_000_000_000;
 /// Nanoseconds since 1970.
 pub(crate) fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
+
+/// The ids in one mark, which stays far below the size of a record.
+const USES: usize = 50_000;
+
+/// The marks that say "used today".
+pub(crate) fn use_marks(ids: &BTreeSet<BuildId>, manifests: &BTreeSet<ManifestKey>) -> Vec<Record> {
+    // Only its owner can date a file anew, so each member of a team has marks of their own.
+    let time = now() / DAY * DAY + u64::from(rustix::process::geteuid().as_raw());
+    let (mut ids, mut manifests, mut marks) = (ids.iter().copied(), manifests.iter().copied(), Vec::new());
+    while ids.len() + manifests.len() > 0 {
+        let (ids, manifests) = (ids.by_ref().take(USES).collect(), manifests.by_ref().take(USES).collect());
+        marks.push(Record::Mark(Mark { time, claim: Claim::Use { ids, manifests } }));
+    }
+    marks
 }
 
 impl Mark {

@@ -88,7 +88,7 @@ impl Seen {
     }
 
     /// The fact that was noted for this file, and its open object, if that has not changed since.
-    pub(crate) fn find(&self, identity: &Identity) -> Option<(Fact, File)> {
+    pub(crate) fn find(&self, identity: &Identity) -> Option<(Box<Fact>, File)> {
         let bucket = self.bucket(identity)?;
         let slot = bucket
             .chunks(SLOT)
@@ -101,7 +101,7 @@ impl Seen {
             return None;
         };
         let object = self.store.disk.open_file(&Key::Object(fact.object.hash, Encoding::Raw)).ok()??;
-        (change_time(&object.metadata().ok()?) == slot[69..81]).then_some((*fact, object))
+        (change_time(&object.metadata().ok()?) == slot[69..81]).then_some((fact, object))
     }
 
     /// Notes a file whose fact and object are durable.
@@ -113,7 +113,7 @@ impl Seen {
             let id = fact.id.short();
             let mut slot = [&identity.0[..], &[id.as_bytes().len() as u8], id.as_bytes()].concat();
             slot.resize(37, 0);
-            slot.extend(crate::writer::key_of(fact).hash().as_bytes());
+            slot.extend(fact.key().hash().as_bytes());
             slot.extend(change_time(&object));
             slot.resize(SLOT - 16, 0);
             slot.extend(checksum(&slot));

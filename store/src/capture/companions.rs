@@ -129,7 +129,10 @@ impl Search<'_> {
                 .chain(self.debug_dirs.iter().map(|d| d.join(below)));
             paths.extend(dirs.map(|dir: PathBuf| dir.join(link.name.as_path())));
         }
-        paths.extend(self.by_id(elf.id));
+        // Most binaries have no debug file, and are not worth a second look.
+        let by_id: Vec<_> =
+            self.by_id(elf.id).into_iter().filter(|path| self.root.is_some() || path.exists()).collect();
+        paths.extend_from_slice(&by_id);
         let fits = |debug: &Staged, by_checksum: bool| {
             let linked = elf.debuglink.as_ref().is_some_and(|link| link.crc == debug.elf.crc);
             let useful = debug.object != binary.object && (debug.elf.dwarf || debug.elf.symtab);
@@ -141,20 +144,17 @@ impl Search<'_> {
             Some(_) => self.first(&paths, elf.id, |debug| fits(debug, true))?,
             None => None,
         };
-        linked.map_or_else(
-            || self.first(&self.by_id(elf.id), elf.id, |debug| fits(debug, false)),
-            |found| Ok(Some(found)),
-        )
+        linked.map_or_else(|| self.first(&by_id, elf.id, |debug| fits(debug, false)), |found| Ok(Some(found)))
     }
 
     fn alt_file(&self, holder: &Staged, origin: &Origin) -> Result<Option<(Staged, Origin)>> {
         let Some(link) = &holder.elf.altlink else { return Ok(None) };
+        let (path, mut paths) = (origin.path.as_path(), Vec::new());
         // A relative path starts where the debug file really is, which a `.build-id` link hides.
-        let path = origin.path.as_path();
-        let real = self.root.is_none().then(|| path.canonicalize().ok()).flatten();
+        let is_relative = link.path.as_path().is_relative();
+        let real = (is_relative && self.root.is_none()).then(|| path.canonicalize().ok()).flatten();
         let beside = real.as_deref().into_iter().chain([path]).filter_map(Path::parent);
-        let paths: Vec<_> =
-            beside.map(|dir| dir.join(link.path.as_path())).chain(self.by_id(Some(link.id))).collect();
+        paths.extend(beside.map(|dir| dir.join(link.path.as_path())).chain(self.by_id(Some(link.id))));
         self.first(&paths, Some(link.id), |alt| Ok(alt.elf.kind == ElfKind::Debug))
     }
 

@@ -16,9 +16,7 @@ pub use sources::{SourceRoots, Sources};
 use stage::Staged;
 
 use crate::build::View;
-use crate::{
-    Build, BuildId, ElfKind, Entry, Error, Fact, Origin, RawPath, Refusal, Result, Role, Writer, lock,
-};
+use crate::{Build, BuildId, ElfKind, Entry, Error, Fact, Origin, RawPath, Refusal, Result, Role, Writer};
 
 /// Where a binary's debug files are looked for.
 #[derive(Debug, Clone, Copy, Default)]
@@ -89,6 +87,15 @@ impl Writer {
         self.take(staged, Origin::new(how.path.clone(), stat.uid()), stat.modified().ok(), how)
     }
 
+    /// As [`Writer::capture`], without opening the file that `how.stat` describes. Gives none
+    /// unless it was taken in before and has not changed.
+    pub fn capture_unchanged(&self, how: &Capture) -> Result<Option<Captured>> {
+        let Some((stat, staged)) = how.stat.and_then(|stat| Some((stat, self.recall(stat)?))) else {
+            return Ok(None);
+        };
+        self.take(staged, Origin::new(how.path.clone(), stat.uid()), stat.modified().ok(), how).map(Some)
+    }
+
     /// As [`Writer::capture`], for bytes that are no file of their own. The owner is that in
     /// `how.stat`, or else the invoking user.
     pub fn capture_stream(&self, source: impl Read, how: &Capture) -> Result<Captured> {
@@ -135,40 +142,42 @@ impl Writer {
         let mut fact =
             Fact { id: file.stamped.or(file.elf.id).unwrap_or(derived), object: file.object, origin, role };
 
-        let _turn = lock(&self.filing);
-        let mut known = self.known(&fact.id)?;
+        let _turn = self.turn_to_file(&fact.id);
         let settled = !new && file.is_settled();
         if let Some(own) = file.elf.id
             && matches!(fact.role, Role::Executable { .. })
+            && (how.may_derive || file.stamped.is_some())
         {
-            let debug = found.debug.as_ref().map(|(debug, _)| &debug.elf);
+            let (debug, known) = (found.debug.as_ref().map(|(debug, _)| &debug.elf), self.known(&own)?);
             let standing =
                 if file.stamped.is_some() { Standing::Taken } else { standing(&fact, debug, &known) };
-            if standing != Standing::Clear && (how.may_derive || file.stamped.is_some()) {
+            if standing != Standing::Clear {
                 let role = match standing {
                     Standing::Taken => Role::Collision { elf: file.elf.clone(), derived },
                     _ => fact.role.clone(),
                 };
-                self.file(Fact { id: own, role, ..fact.clone() }, &self.known(&own)?, settled)?;
+                self.file(Fact { id: own, role, ..fact.clone() }, &known, settled)?;
                 fact.id = derived;
-                known = self.known(&derived)?;
             }
         }
 
-        let mut companions = Vec::new();
-        for (companion, staged) in found.facts(&fact) {
-            let filed = if companion.id == fact.id { known.clone() } else { self.known(&companion.id)? };
-            let (companion, is_new) = self.file(companion, &filed, settled)?;
+        let mut file_about = |fact: Fact, staged: Option<&Staged>| {
+            let earlier = staged.and_then(|staged| staged.earlier.as_deref());
+            let (fact, is_new) = match earlier.filter(|earlier| earlier.implies(&fact)) {
+                Some(earlier) => self.file(fact, std::slice::from_ref(earlier), settled)?,
+                None => self.known(&fact.id).and_then(|known| self.file(fact, &known, settled))?,
+            };
             new |= is_new;
-            staged.inspect(|staged| self.remember(staged, &companion));
-            companions.push(companion);
-        }
+            staged.inspect(|staged| self.remember(staged, &fact));
+            Ok(fact)
+        };
+        let companions = found.facts(&fact).into_iter().map(|(fact, staged)| file_about(fact, staged));
+        let companions = companions.collect::<Result<_>>()?;
         // The executable comes last, so that its facts are never seen without those it is paired with.
         let owner = fact.origin.uid;
-        let (fact, is_new) = self.file(fact, &known, settled)?;
-        self.remember(&file, &fact);
+        let fact = file_about(fact, Some(&file))?;
         let dwarf = found.dwarf.filter(|_| crate::fact::is_invoking_user(owner));
-        Ok(Captured { fact, companions, new: new || is_new, built, dwarf })
+        Ok(Captured { fact, companions, new, built, dwarf })
     }
 }
 

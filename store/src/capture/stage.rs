@@ -18,6 +18,8 @@ pub(super) struct Staged {
     pub(super) stamped: Option<BuildId>,
     /// The file's identity, if it is worth noting for next time.
     identity: Option<Identity>,
+    /// The fact that an earlier capture of the same file left, and that is still there.
+    pub(super) earlier: Option<Box<Fact>>,
     state: State,
 }
 
@@ -38,6 +40,19 @@ impl Staged {
 }
 
 impl Writer {
+    /// The file that has `stat`, if it was taken in before, and neither it nor its object has changed.
+    pub(super) fn recall(&self, stat: &Metadata) -> Option<Staged> {
+        let (fact, object) = self.seen.find(&Identity::of(stat)?)?;
+        Some(Staged {
+            object: fact.object,
+            elf: fact.elf()?.clone(),
+            stamped: None,
+            identity: None,
+            earlier: Some(fact),
+            state: State::Stored(object),
+        })
+    }
+
     /// Stages `file`, whose original has `stat`. `wanted` sees the id first, to save a needless copy.
     pub(super) fn stage(
         &self,
@@ -46,24 +61,16 @@ impl Writer {
         path: &RawPath,
         wanted: impl Fn(Option<BuildId>) -> Result<(), Refusal>,
     ) -> Result<Staged> {
-        let identity = Identity::of(stat);
-        if let Some((fact, object)) = identity.and_then(|identity| self.seen.find(&identity))
-            && let Some(elf) = fact.elf().cloned()
-        {
-            wanted(elf.id).map_err(|reason| Error::refused(path, reason))?;
-            return Ok(Staged {
-                object: fact.object,
-                elf,
-                stamped: None,
-                identity: None,
-                state: State::Stored(object),
-            });
+        if let Some(staged) = self.recall(stat) {
+            wanted(staged.elf.id).map_err(|reason| Error::refused(path, reason))?;
+            return Ok(staged);
         }
+        let identity = Identity::of(stat);
         let copy = build_id_of_whole(FromStart(file, 0))
             .map_err(Refusal::from)
             .and_then(wanted)
             .map_err(|reason| Error::refused(path, reason))
-            .and_then(|()| Copied::of_file(&self.store.disk, path, file, stat.len()));
+            .and_then(|()| Copied::of_file(&self.store.disk, path, file, stat.len(), self.buffers.as_ref()));
 
         // Unlinking changes ctime too, so only the size and mtime tell that the content changed.
         let now = file.metadata().map_err(|error| Error::refused(path, Refusal::Unreadable(error)))?;
@@ -83,17 +90,18 @@ impl Writer {
         let disk = &self.store.disk;
         let trailer = stamp::trailer(&copy.bytes(disk)?);
         if let Some(trailer) = &trailer {
-            let file = &copy.temp.file;
+            let temp = copy.into_temp(disk)?;
+            let file = &temp.file;
             file.write_all_at(&trailer.head, 0)
                 .and_then(|()| file.set_len(trailer.size))
                 .doing("write to", disk.root())?;
-            copy = Copied::of_temp(disk, path, copy.temp)?;
+            copy = Copied::of_temp(disk, path, temp)?;
         }
         let elf =
             ElfInfo::with_crc(&copy.bytes(disk)?, copy.crc).map_err(|error| Error::refused(path, error))?;
         let identity = identity.filter(|_| trailer.is_none());
         let stamped = trailer.map(|trailer| trailer.id).filter(|&id| Some(id) != elf.id);
-        Ok(Staged { object: copy.object, elf, stamped, identity, state: State::Copied(copy) })
+        Ok(Staged { object: copy.object, elf, stamped, identity, earlier: None, state: State::Copied(copy) })
     }
 
     /// The bytes of a file that is staged and not yet admitted.

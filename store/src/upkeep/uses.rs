@@ -1,6 +1,6 @@
 //! Noting what is used, so that gc evicts what is not.
 
-use crate::writer::use_marks;
+use crate::mark::use_marks;
 use crate::{BuildId, ManifestKey, Record, Result, Store};
 
 impl Store {

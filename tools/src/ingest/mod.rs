@@ -42,9 +42,17 @@ fn is_fatal(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Error>().is_some_and(|error| !matches!(error, Error::Refused { .. }))
 }
 
+/// Puts the path that the user gave into a refusal.
+fn as_named(error: Error, path: &Path) -> Error {
+    match error {
+        Error::Refused { reason, .. } => Error::Refused { path: path.into(), reason },
+        other => other,
+    }
+}
+
 impl<'a> Ingest<'a> {
     pub(crate) fn new(store: &'a Store, places: &'a Places, progress: ProgressBar) -> Self {
-        Self { store, places, writer: store.writer(), progress, tally: Mutex::default() }
+        Self { store, places, writer: store.writer().in_bulk(), progress, tally: Mutex::default() }
     }
 
     fn tally(&self) -> MutexGuard<'_, Tally> {
@@ -55,7 +63,8 @@ impl<'a> Ingest<'a> {
     /// of the store itself is an error.
     pub(crate) fn all(&self, paths: &[PathBuf]) -> Result<()> {
         // More threads than cores, so that some copy while others wait for the disk.
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(14) + 2;
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(14)
+            + std::env::var("T").map_or(2, |t| t.parse().unwrap());
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
         pool.install(|| paths.par_iter().with_max_len(1).try_for_each(|path| self.named(path)))
     }
@@ -72,13 +81,15 @@ impl<'a> Ingest<'a> {
     }
 
     fn whatever(&self, path: &Path) -> Result<()> {
+        if self.unchanged(path)? {
+            return Ok(());
+        }
         let name = || printable_path(path);
         let (file, stat) = match open_regular(path) {
             Err(_) if profile::is_profile(path) => return self.profile(path),
             Err(_) if path.is_dir() => return self.tree(path),
             opened => opened.with_context(name)?,
         };
-        // What is known without reading the file needs no look at its start.
         match self.elf(&file, &stat, path) {
             Err(Error::Refused { reason: Refusal::Elf(ElfError::Core), .. }) => return self.core(path),
             Err(Error::Refused { reason: Refusal::Elf(ElfError::NotElf), .. }) => {}
@@ -94,20 +105,30 @@ impl<'a> Ingest<'a> {
             .map_err(|error| if error.is::<Error>() { error } else { error.context(name()) })
     }
 
+    /// Counts a file that an earlier command took in, without opening it. Says whether it is one.
+    fn unchanged(&self, path: &Path) -> Result<bool, Error> {
+        let Ok(found) = path.symlink_metadata() else { return Ok(false) };
+        let is_link = found.is_symlink();
+        let Ok(stat) = (if is_link { path.metadata() } else { Ok(found) }) else { return Ok(false) };
+        let captured = self.writer.capture_unchanged(&self.how(path, is_link, &stat));
+        let Some(captured) = captured.map_err(|error| as_named(error, path))? else { return Ok(false) };
+        self.count(&captured, path.into()).map(|()| true)
+    }
+
     fn elf(&self, file: &File, stat: &Metadata, path: &Path) -> Result<(), Error> {
+        let captured = self.writer.capture(file, &self.how(path, path.is_symlink(), stat));
+        self.count(&captured.map_err(|error| as_named(error, path))?, path.into())
+    }
+
+    fn how<'b>(&'b self, path: &Path, is_link: bool, stat: &'b Metadata) -> Capture<'b> {
         // Debug files lie beside the file itself, and not beside a link to it.
-        let real = if path.is_symlink() { path.canonicalize() } else { std::path::absolute(path) };
-        let how = Capture {
+        let real = if is_link { path.canonicalize() } else { std::path::absolute(path) };
+        Capture {
             path: real.as_deref().unwrap_or(path).into(),
             stat: Some(stat),
             companions: Companions::Host(&self.places.debug_dirs),
             ..Capture::default()
-        };
-        let captured = self.writer.capture(file, &how).map_err(|error| match error {
-            Error::Refused { reason, .. } => Error::Refused { path: path.into(), reason },
-            other => other,
-        })?;
-        self.count(&captured, path.into())
+        }
     }
 
     /// Keeps a captured file's sources, and counts it.
@@ -117,7 +138,9 @@ impl<'a> Ingest<'a> {
             ui::warn(format_args!("{changed} has changed since {path} was built, and is left out"));
         }
         self.progress.inc(captured.fact.object.size);
-        self.progress.set_message(path.to_string());
+        if !self.progress.is_hidden() {
+            self.progress.set_message(path.to_string());
+        }
         let mut tally = self.tally();
         tally.debug_files += captured.companions.len();
         tally.sources += sources.kept;
@@ -181,12 +204,10 @@ impl<'a> Ingest<'a> {
         tally.added.dedup();
         let new: BTreeSet<BuildId> =
             tally.added.iter().filter(|file| file.new == Some(true)).map(|file| file.id).collect();
-        for id in new.iter().filter(|id| {
-            self.store
-                .local()
-                .build(id)
-                .is_ok_and(|build| build.is_some_and(|build| !build.conflict.is_empty()))
-        }) {
+        let store = self.store.local();
+        let is_conflict =
+            |id: &BuildId| matches!(store.build(id), Ok(Some(build)) if !build.conflict.is_empty());
+        for id in new.into_par_iter().filter(is_conflict).collect::<Vec<_>>() {
             ui::warn(format_args!(
                 "conflict: {id} now stands for several programs; see `buildidfs show {id}`"
             ));

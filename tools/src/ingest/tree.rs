@@ -45,6 +45,9 @@ impl Ingest<'_> {
 
     /// Takes in a file that the user did not name, if it is an ELF file or a compressed module.
     pub(super) fn found(&self, path: &Path) -> Result<()> {
+        if self.unchanged(path)? {
+            return Ok(());
+        }
         let (file, stat) = open_regular(path).with_context(|| printable_path(path))?;
         if is_packed_module(&path.into()) {
             return self.package(file, &stat, path).with_context(|| printable_path(path));

@@ -188,7 +188,7 @@ impl Parcel {
             put_mark(store, Claim::Removal { id: *id, removed: false }, Some(removal))?;
         }
         // What is pushed again and again is not what gc should take first.
-        for mark in crate::writer::use_marks(&ids, &self.manifests) {
+        for mark in crate::mark::use_marks(&ids, &self.manifests) {
             put_record(store, &mark)?;
         }
         self.deliver_names(store, tally)

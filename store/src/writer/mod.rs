@@ -1,27 +1,22 @@
-//! Adding to a store: objects, then facts, then manifests and marks, each durable before the next.
+//! Adding to a store, from many threads at once.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod batch;
+
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
+use batch::{Batch, Held};
+
+use crate::buffers::Buffers;
 use crate::copy::Copied;
-use crate::disk::Temp;
-use crate::error::Doing;
-use crate::mark::{DAY, now};
-use crate::remote::object::{Accept, forms};
+use crate::mark::now;
 use crate::seen::{Seen, Sighting};
 use crate::{
-    Blob, BuildId, Claim, Encoding, Entry, Error, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile,
-    ProfileName, RawPath, Record, Result, Store, SubjectKind, lock,
+    Blob, BuildId, Claim, Encoding, Entry, Error, Fact, Key, ManifestKey, Mark, Prefix, Profile, ProfileName,
+    RawPath, Record, Result, Store, SubjectKind, lock,
 };
-
-/// A batch is published when it has this many open files or records, which bounds descriptors and memory.
-const BATCH: usize = 160;
-
-/// Entries in one fragment, and ids in one mark: both stay far below the size of a record.
-const ENTRIES: usize = 256;
-const USES: usize = 50_000;
 
 /// A batch of additions, which many threads may fill at once.
 ///
@@ -30,79 +25,15 @@ const USES: usize = 50_000;
 pub struct Writer {
     pub(crate) store: Store,
     pub(crate) seen: Seen,
+    /// Only for a writer of many files.
+    pub(crate) buffers: Option<Buffers>,
     batch: Mutex<Batch>,
     /// Facts that are not on disk yet, by the short form of their id.
     unpublished: Mutex<HashMap<BuildId, Vec<Fact>>>,
     /// Facts that were there already, in case gc evicts them before the commit.
     old_facts: Mutex<HashMap<Key, Fact>>,
-    /// Held from reading an id's facts until the choice that rests on them is filed.
-    pub(crate) filing: Mutex<()>,
+    filing: [Mutex<()>; 32],
     committing: Mutex<()>,
-}
-
-#[derive(Default)]
-struct Batch {
-    new: BTreeMap<Blob, Temp>,
-    /// Objects that were there already, in case gc takes them before the records are in place.
-    old: BTreeMap<Blob, Held>,
-    /// Names that another writer may have made and not yet synced.
-    unsynced: Vec<Key>,
-    facts: Vec<Fact>,
-    entries: BTreeMap<ManifestKey, BTreeSet<Entry>>,
-    marks: Vec<Mark>,
-    sightings: Vec<Sighting>,
-}
-
-enum Held {
-    Raw(File),
-    Packed(Encoding),
-}
-
-impl Batch {
-    fn is_full(&self) -> bool {
-        self.new.len() + self.old.len() >= BATCH
-            || self.facts.len() >= BATCH
-            || self.sightings.len() >= 4 * BATCH
-    }
-
-    fn absorb(&mut self, other: Self) {
-        self.new.extend(other.new);
-        self.old.extend(other.old);
-        self.unsynced.extend(other.unsynced);
-        self.facts.extend(other.facts);
-        for (key, entries) in other.entries {
-            self.entries.entry(key).or_default().extend(entries);
-        }
-        self.marks.extend(other.marks);
-        self.sightings.extend(other.sightings);
-    }
-
-    fn fragments(&self) -> Vec<Record> {
-        let mut records = Vec::new();
-        for (key, entries) in &self.entries {
-            let entries: Vec<&Entry> = entries.iter().collect();
-            let chunks = entries.chunks(ENTRIES).chain(entries.is_empty().then_some(&[][..]));
-            let fragment = |chunk: &[&Entry]| Manifest { entries: chunk.iter().copied().cloned().collect() };
-            records.extend(chunks.map(|chunk| Record::Fragment(*key, fragment(chunk))));
-        }
-        records
-    }
-}
-
-/// The marks that say "used today".
-pub(crate) fn use_marks(ids: &BTreeSet<BuildId>, manifests: &BTreeSet<ManifestKey>) -> Vec<Record> {
-    // Only its owner can date a file anew, so each member of a team has marks of their own.
-    let time = now() / DAY * DAY + u64::from(rustix::process::geteuid().as_raw());
-    let (mut ids, mut manifests, mut marks) = (ids.iter().copied(), manifests.iter().copied(), Vec::new());
-    while ids.len() + manifests.len() > 0 {
-        let (ids, manifests) = (ids.by_ref().take(USES).collect(), manifests.by_ref().take(USES).collect());
-        marks.push(Record::Mark(Mark { time, claim: Claim::Use { ids, manifests } }));
-    }
-    marks
-}
-
-pub(crate) fn key_of(fact: &Fact) -> Key {
-    Record::Fact(fact.clone().into()).encode().0
 }
 
 impl Writer {
@@ -110,12 +41,20 @@ impl Writer {
         Self {
             seen: Seen::new(&store),
             store,
+            buffers: None,
             batch: Mutex::default(),
             unpublished: Mutex::default(),
             old_facts: Mutex::default(),
-            filing: Mutex::default(),
+            filing: Default::default(),
             committing: Mutex::default(),
         }
+    }
+
+    /// Suits the writer to many files that will not be read soon. They pass through up to 256 MiB
+    /// of memory instead of the page cache, and one that the store has is not written at all.
+    #[must_use]
+    pub fn in_bulk(self) -> Self {
+        Self { buffers: Some(Buffers::default()), ..self }
     }
 
     /// The store that is written to, without its remotes.
@@ -145,8 +84,8 @@ impl Writer {
         if self.reuse(&copy.object)? {
             return Ok(false);
         }
-        copy.start_writeback();
-        Ok(lock(&self.batch).new.insert(copy.object, copy.temp).is_none())
+        let (object, temp) = (copy.object, copy.into_temp(&self.store.disk)?);
+        Ok(lock(&self.batch).new.insert(object, temp).is_none())
     }
 
     /// Whether the store has a sound copy of `object`, which new records may then refer to.
@@ -208,6 +147,11 @@ impl Writer {
         Ok(())
     }
 
+    /// Held from reading an id's facts until the choice that rests on them is filed.
+    pub(crate) fn turn_to_file(&self, id: &BuildId) -> MutexGuard<'_, ()> {
+        lock(&self.filing[usize::from(id.as_bytes()[0]) % self.filing.len()])
+    }
+
     /// The facts filed under `id` so far, with those of this writer. Damaged ones are left out.
     pub(crate) fn known(&self, id: &BuildId) -> Result<Vec<Fact>> {
         let mut facts = lock(&self.unpublished).get(&id.short()).cloned().unwrap_or_default();
@@ -223,7 +167,7 @@ impl Writer {
     /// much already, nothing is written. Returns the fact as it is filed, and whether it is new.
     pub fn fact(&self, fact: Fact) -> Result<(Fact, bool)> {
         self.make_room()?;
-        let _turn = lock(&self.filing);
+        let _turn = self.turn_to_file(&fact.id);
         let known = self.known(&fact.id)?;
         self.file(fact, &known, false)
     }
@@ -239,7 +183,7 @@ impl Writer {
             self.store.disk.touch(&Prefix::FactsOf(id));
         }
         let filed = known.iter().find(|known| known.implies(&fact));
-        match filed.map(|filed| (key_of(filed), filed)) {
+        match filed.map(|filed| (filed.key(), filed)) {
             Some((key, filed)) => {
                 lock(&self.batch).unsynced.extend((!settled).then_some(key));
                 lock(&self.old_facts).insert(key, filed.clone());
@@ -314,7 +258,7 @@ impl Writer {
 
     fn publish_batch(&self) -> Result<()> {
         let batch = std::mem::take(&mut *lock(&self.batch));
-        if let Err(error) = self.publish(&batch) {
+        if let Err(error) = batch.publish(&self.store) {
             lock(&self.batch).absorb(batch);
             return Err(error);
         }
@@ -326,94 +270,5 @@ impl Writer {
         drop(unpublished);
         batch.sightings.iter().for_each(|sighting| self.seen.note(sighting));
         Ok(())
-    }
-
-    fn publish(&self, batch: &Batch) -> Result<()> {
-        let disk = &self.store.disk;
-        let prepare = |records: Vec<Record>| -> Result<Vec<(Key, Temp)>> {
-            let mut temps = Vec::new();
-            for (key, bytes) in records.iter().map(Record::encode) {
-                let path = disk.path(&key);
-                match crate::disk::read_small(&path).doing("read", &path)? {
-                    Some(stored) if stored != bytes => disk.remove(&key)?,
-                    _ => {}
-                }
-                temps.push((key, disk.temp_with(&bytes)?));
-            }
-            Ok(temps)
-        };
-        let facts = prepare(batch.facts.iter().map(|fact| Record::Fact(fact.clone().into())).collect())?;
-        let fragments = prepare(batch.fragments())?;
-        let marks = prepare(batch.marks.iter().cloned().map(Record::Mark).collect())?;
-        let records = || facts.iter().chain(&fragments).chain(&marks);
-        let files: Vec<&File> =
-            batch.new.values().chain(records().map(|(_, temp)| temp)).map(|temp| &temp.file).collect();
-        disk.sync_files(&files)?;
-
-        let mut linked = batch.unsynced.clone();
-        for (object, temp) in &batch.new {
-            linked.push(Key::Object(object.hash, Encoding::Raw));
-            disk.link(temp, &linked[linked.len() - 1])?;
-        }
-        disk.sync_names(&linked)?;
-        for stage in [&facts, &fragments, &marks] {
-            for (key, temp) in stage {
-                disk.link(temp, key)?;
-            }
-            disk.sync_names(stage.iter().map(|(key, _)| key))?;
-        }
-
-        let removals = batch.marks.iter().filter_map(|mark| match mark.claim {
-            Claim::Removal { id, .. } => Some(id),
-            _ => None,
-        });
-        batch
-            .facts
-            .iter()
-            .map(|fact| fact.id)
-            .chain(removals)
-            .for_each(|id| disk.touch(&Prefix::FactsOf(id)));
-
-        batch.new.iter().try_for_each(|(object, temp)| self.hold(object, Encoding::Raw, Some(&temp.file)))?;
-        batch.old.iter().try_for_each(|(object, held)| match held {
-            Held::Raw(file) => self.hold(object, Encoding::Raw, Some(file)),
-            Held::Packed(encoding) => self.hold(object, *encoding, None),
-        })?;
-        batch.facts.iter().try_for_each(|fact| self.check_earlier(fact, batch))
-    }
-
-    /// An object of an earlier batch is no longer held. Only a gc without a grace period can have
-    /// deleted it, and then its fact must not be reported as stored.
-    fn check_earlier(&self, fact: &Fact, batch: &Batch) -> Result<()> {
-        for object in self.store.objects_of(fact)? {
-            let is_there = batch.new.contains_key(&object)
-                || batch.old.contains_key(&object)
-                || self.store.disk.path(&Key::Object(object.hash, Encoding::Raw)).exists()
-                || !forms(&*self.store.files(), &object.hash, Accept::Any)?.is_empty();
-            if !is_there {
-                return Err(Error::Missing(object.hash));
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks, now that the records are in place, that gc has not taken an object that they
-    /// need; and brings it back from the trash, or from `file`, if it has.
-    fn hold(&self, object: &Blob, encoding: Encoding, file: Option<&File>) -> Result<()> {
-        let disk = &self.store.disk;
-        let key = Key::Object(object.hash, encoding);
-        if disk.path(&key).exists() {
-            return Ok(());
-        }
-        if !disk.rename(&Key::Trash(object.hash, encoding), &key)? && !disk.path(&key).exists() {
-            let file = file.ok_or(Error::Missing(object.hash))?;
-            let copy = Copied::of_file(disk, &disk.path(&key).as_path().into(), file, object.size)?;
-            if copy.object != *object {
-                return Err(Error::Missing(object.hash));
-            }
-            disk.sync_files(&[&copy.temp.file])?;
-            disk.link(&copy.temp, &key)?;
-        }
-        disk.sync_names([&key])
     }
 }
