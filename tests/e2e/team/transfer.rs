@@ -1,5 +1,7 @@
 //! `push` and `pull`.
 
+use buildidfs_store::Hash;
+
 use super::relay::{Fault, Relay};
 use super::servers::Server;
 use super::{files, program};
@@ -138,6 +140,29 @@ fn a_core_travels_by_name() {
         reader.buildidfs(&["pull"]).arg(machine.path("team")).arg(what).ok();
         app.is_on(&reader, &[]);
     }
+}
+
+#[test]
+fn a_named_core_itself_travels_only_with_its_name() {
+    require!("gdb");
+    let machine = Sandbox::new();
+    let app = program(&machine, "app", "crashing", 0);
+    machine.sh("gdb -q -batch -ex 'break crashing' -ex run -ex 'gcore core' ./app").ok();
+    machine.buildidfs(&["add", "--name", "crash", "core"]).ok();
+    let core = Hash::of(&machine.read("core")).to_string();
+    let arrives = |script: &str| {
+        machine.sh(&format!("rm -rf there; {script}; buildidfs verify there")).ok();
+        app.is_on(&machine, &["--store", "there"]);
+        machine.sh("find there/objects").ok().stdout.contains(&core)
+    };
+    for command in ["buildidfs push there", "buildidfs --store there pull store"] {
+        let outcomes =
+            ["core", "--all", "crash", "--all --names"].map(|what| arrives(&format!("{command} {what}")));
+        assert_eq!(outcomes, [false, false, true, true], "{command}");
+    }
+    assert!(arrives("buildidfs push there core; buildidfs push there core --name other"));
+    machine.buildidfs(&["--store", "there", "profiles", "--json"]).ok().prints("\"core\"");
+    assert!(!arrives("buildidfs rm crash; buildidfs push there --all --names"));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Objects, decoded, marks, newest_marks, removals};
 use crate::remote::{Remote, in_parallel};
 use crate::{
-    Blob, BuildId, Claim, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName, RawPath,
-    Record, Result, Role, Store, Topic,
+    Blob, BuildId, Claim, Entry, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
+    RawPath, Record, Result, Role, Store, Topic,
 };
 
 /// What becomes of a name that the other side has for another profile.
@@ -48,7 +48,8 @@ impl Parcel {
         Ok(found)
     }
 
-    /// Adds a manifest and the files of its ids. Returns it, if the source has it.
+    /// Adds a manifest and the files of its ids, but not the profile or core itself, which goes
+    /// only with a name. Returns the manifest, if the source has it.
     pub fn add_manifest(&mut self, key: &ManifestKey) -> Result<Option<Manifest>> {
         let fragments = decoded(&*self.source, &Prefix::Manifest(*key))?;
         if fragments.is_empty() {
@@ -92,6 +93,32 @@ impl Parcel {
             }
         }
         Ok(())
+    }
+
+    /// Takes out of the manifests every profile and core whose name is not in the parcel. They
+    /// hold stacks and memory, so they travel only when they are asked for.
+    pub(super) fn without_unnamed_subjects(mut self) -> Self {
+        let named: BTreeSet<Profile> = self.named().collect();
+        for (key, record) in std::mem::take(&mut self.records) {
+            let Record::Fragment(manifest, mut fragment) = record else {
+                self.records.insert(key, record);
+                continue;
+            };
+            fragment.entries.retain(|entry| match *entry {
+                Entry::Subject { object, .. } => named.contains(&Profile { manifest, object }),
+                _ => true,
+            });
+            let record = Record::Fragment(manifest, fragment);
+            self.records.insert(record.encode().0, record);
+        }
+        self
+    }
+
+    fn named(&self) -> impl Iterator<Item = Profile> {
+        self.names.values().filter_map(|(mark, _)| match mark.claim {
+            Claim::Name { profile, .. } => profile,
+            _ => None,
+        })
     }
 
     fn name(&mut self, mark: Mark, naming: Naming) -> Option<Profile> {
@@ -157,10 +184,7 @@ impl Parcel {
             Record::Fragment(_, fragment) => Vec::from_iter(fragment.objects()),
             Record::Mark(_) => Vec::new(),
         };
-        let named = self.names.values().filter_map(|(mark, _)| match &mark.claim {
-            Claim::Name { profile, .. } => Some(profile.as_ref()?.object),
-            _ => None,
-        });
+        let named = self.named().map(|profile| profile.object);
         let mut objects: Objects =
             self.records.values().flat_map(of_record).chain(named).map(|blob| (blob, None)).collect();
         let executables = self.facts().filter(|fact| matches!(fact.role, Role::Executable { .. }));

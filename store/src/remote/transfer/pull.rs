@@ -16,7 +16,8 @@ use crate::{Blob, Bytes, Encoding, Error, Key, Result, Store, lock};
 impl Store {
     /// Copies a parcel of a remote's files into this store, unpacked and checked. Every file
     /// arrives whole and after those it refers to, so an interrupted pull can simply be repeated.
-    pub fn pull(&self, parcel: &Parcel, watch: &dyn Watch) -> Result<Moved> {
+    pub fn pull(&self, parcel: Parcel, watch: &dyn Watch) -> Result<Moved> {
+        let parcel = parcel.without_unnamed_subjects();
         let (store, files, tally) = (self.local(), self.files(), Tally::new(watch));
         let fetch = |objects: &Objects| {
             store.fetch_all(&*parcel.source, &lacking(&*files, objects, parcel.everything)?, &tally)

@@ -8,7 +8,8 @@ use crate::{Result, Store, lock};
 impl Store {
     /// Copies a parcel of this store's [files](Store::files) to `remote`, as packs. Every file
     /// arrives whole and after those it refers to, so an interrupted push can simply be repeated.
-    pub fn push(&self, parcel: &Parcel, remote: &dyn Remote, watch: &dyn Watch) -> Result<Moved> {
+    pub fn push(&self, parcel: Parcel, remote: &dyn Remote, watch: &dyn Watch) -> Result<Moved> {
+        let parcel = parcel.without_unnamed_subjects();
         let (store, tally) = (&self.local(), &Tally::new(watch));
         let packer = Packer { store, remote, tally, may_vanish: false };
         let mut objects = parcel.listed(store)?;

@@ -65,7 +65,7 @@ fn from_store(selection: &Selection, store: &Store) -> Result<(Chosen, Moved)> {
             parcel.add_id(id)?;
         }
     }
-    Ok((chosen, store.pull(&parcel, &Bar::new("pulling"))?))
+    Ok((chosen, store.pull(parcel, &Bar::new("pulling"))?))
 }
 
 fn from_debuginfod(selection: &Selection, store: &Store) -> Result<(Chosen, Moved)> {

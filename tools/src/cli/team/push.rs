@@ -63,7 +63,7 @@ impl Args {
             parcel.name_as(name.clone(), *profile);
         }
 
-        let moved = store.push(&parcel, &*remote, &Bar::new("pushing"))?;
+        let moved = store.push(parcel, &*remote, &Bar::new("pushing"))?;
         report("pushed", &moved, selection.json)?;
         context.keep_budget(&store);
         let exit = report_missing(&missing);

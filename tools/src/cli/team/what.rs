@@ -23,10 +23,10 @@ pub(super) struct Selection {
     /// Files, build-ids or their first digits, and names of stored profiles [default: perf.data]
     #[arg(value_name = "WHAT")]
     pub(super) what: Vec<PathBuf>,
-    /// Every build-id, profile and core
+    /// Every build-id, and the manifest of every profile and core
     #[arg(long, conflicts_with = "what")]
     pub(super) all: bool,
-    /// With --all, the names of profiles too; else, take a name from the profile that has it there
+    /// With --all, the named profiles and cores too; else, take a name from the profile that has it there
     #[arg(long)]
     names: bool,
     /// Print what was moved as JSON
