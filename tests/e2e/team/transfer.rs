@@ -103,11 +103,31 @@ fn a_profile_travels_with_derived_ids_and_its_name_only_when_asked() {
     reader.spinner("app", "newer", &[]);
     reader.sh("buildidfs record --name mine -e cpu-clock:u -- ./app 50").ok();
     let shared = || server.machine.buildidfs(&["report", "-i", "mine", "--sort", "symbol"]).ok();
-    reader.buildidfs(&["push", &server.remote, "mine"]).ok().says("--names moves it");
+    reader.buildidfs(&["push", &server.remote, "mine"]).ok().says("ask for mine with --names");
     shared().prints("nameless");
     reader.buildidfs(&["push", &server.remote, "mine", "--names"]).ok();
     shared().prints("newer");
     server.machine.buildidfs(&["verify"]).ok();
+}
+
+#[test]
+fn the_name_that_was_given_later_wins_whichever_is_pushed_first() {
+    require!("perf-events");
+    let machine = Sandbox::new();
+    for build in ["earlier", "later"] {
+        machine.spinner("app", build, &[]);
+        machine.sh(&format!("buildidfs --store {build} record --name run -e cpu-clock:u -- ./app 50")).ok();
+    }
+    for order in ["earlier later", "later earlier"] {
+        let push =
+            format!("rm -rf team; for s in {order}; do buildidfs --store $s push team --all --names; done");
+        machine.sh(&push).ok();
+        machine
+            .sh("buildidfs --store team report -i run --sort symbol")
+            .ok()
+            .prints("later")
+            .omits("earlier");
+    }
 }
 
 #[test]

@@ -119,10 +119,10 @@ fn removals(store: &dyn Remote) -> Result<BTreeMap<BuildId, Mark>> {
     Ok(newest_marks(store, Topic::Removal)?.filter_map(removed).collect())
 }
 
-/// Adds a mark that overrules `previous`, even if this machine's clock is behind.
-fn put_mark(store: &dyn Remote, claim: Claim, previous: Option<&Mark>) -> Result<()> {
-    let time = now().max(previous.map_or(0, |mark| mark.time.saturating_add(1)));
-    put_record(store, &Record::Mark(Mark { time, claim })).map(drop)
+/// Adds a mark, dated later if it would not otherwise overrule `previous`.
+fn put_mark(store: &dyn Remote, mark: Mark, previous: Option<&Mark>) -> Result<()> {
+    let time = mark.time.max(previous.map_or(0, |previous| previous.time.saturating_add(1)));
+    put_record(store, &Record::Mark(Mark { time, ..mark })).map(drop)
 }
 
 fn put_record(store: &dyn Remote, record: &Record) -> Result<bool> {
@@ -185,7 +185,8 @@ impl Parcel {
 
         let ids: BTreeSet<BuildId> = self.facts().map(|fact| fact.id.short()).collect();
         for (id, removal) in removals(store)?.iter().filter(|(id, _)| ids.contains(id)) {
-            put_mark(store, Claim::Removal { id: *id, removed: false }, Some(removal))?;
+            let claim = Claim::Removal { id: *id, removed: false };
+            put_mark(store, Mark { time: now(), claim }, Some(removal))?;
         }
         // What is pushed again and again is not what gc should take first.
         for mark in crate::writer::use_marks(&ids, &self.manifests) {
@@ -206,7 +207,7 @@ impl Parcel {
                 Naming::Always => true,
             });
             if wins {
-                put_mark(store, ours.claim.clone(), theirs.as_ref())?;
+                put_mark(store, ours.clone(), theirs.as_ref())?;
             }
             let moved = &mut *lock(&tally.moved);
             if wins { &mut moved.named } else { &mut moved.names_taken }.push(name.clone());

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Objects, Tally, marks, put_mark};
+use crate::mark::now;
 use crate::pack::Table;
 use crate::remote::object::{self, Accept, in_temp_dir, spool, spooled};
 use crate::remote::{Remote, in_parallel};
@@ -90,11 +91,8 @@ impl Packer<'_> {
             );
             self.remote.put(&key, &bytes)?;
             if let Some(line) = line.filter(|_| table.base().is_none()) {
-                put_mark(
-                    self.remote,
-                    Claim::Latest { program: line.clone(), object: *object },
-                    latest.as_ref(),
-                )?;
+                let claim = Claim::Latest { program: line.clone(), object: *object };
+                put_mark(self.remote, Mark { time: now(), claim }, latest.as_ref())?;
                 base = Some(Base { object: *object, content, packed: table.pack_size() });
             }
             stored(&key)?;

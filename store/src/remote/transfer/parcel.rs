@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::{Objects, decoded, marks, newest_marks, removals};
+use crate::mark::now;
 use crate::remote::{Remote, in_parallel};
 use crate::{
     Blob, BuildId, Claim, Entry, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
@@ -77,7 +78,7 @@ impl Parcel {
     /// Gives a profile of the source a name on the other side, in place of its own.
     pub fn name_as(&mut self, name: ProfileName, profile: Profile) {
         self.names.clear();
-        self.name(Mark { time: 0, claim: Claim::Name { name, profile: Some(profile) } }, Naming::Always);
+        self.name(Mark { time: now(), claim: Claim::Name { name, profile: Some(profile) } }, Naming::Always);
     }
 
     /// Adds every id and manifest of the source, and with `names` the profiles' names.

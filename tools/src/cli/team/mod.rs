@@ -61,7 +61,9 @@ fn with_deltas(objects: u64, deltas: u64) -> String {
 /// Says what a push or a pull did.
 fn report(verb: &str, moved: &Moved, json: bool) -> Result<()> {
     for name in &moved.names_taken {
-        ui::warn(format_args!("the name {name} stays with another profile there; --names moves it"));
+        ui::warn(format_args!(
+            "the name {name} stays with another profile there; to move it, ask for {name} with --names"
+        ));
     }
     let mut line = format!("{verb} {}", with_deltas(moved.objects, moved.deltas));
     if moved.objects > 0 {
