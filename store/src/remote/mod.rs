@@ -27,9 +27,8 @@ pub(crate) use failure::Failure;
 pub use object::check_object;
 pub(crate) use parallel::in_parallel;
 pub use token::{Token, TokenError};
-pub(crate) use transfer::marks;
-pub(crate) use transfer::on;
 pub use transfer::{Compacted, Moved, Naming, Parcel, Watch};
+pub(crate) use transfer::{is_removed, on};
 
 use crate::{Key, Prefix, Record, Result};
 

@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use super::survey::Survey;
 use super::usage::{Usage, is_trash};
 use crate::remote::object::base_of;
-use crate::remote::{Listed, Remote, in_parallel, marks};
-use crate::{BuildId, Claim, Hash, Key, ManifestKey, Mark, Prefix, RawPath, Result, Topic};
+use crate::remote::{Listed, Remote, in_parallel, is_removed};
+use crate::{BuildId, Hash, Key, ManifestKey, Prefix, RawPath, Result};
 
 /// What a store may keep.
 #[derive(Debug, Clone, Copy)]
@@ -132,8 +132,7 @@ pub(super) fn collect(
 fn confirm_removals(store: &dyn Remote, usage: &mut Usage) -> Result<()> {
     for (prefix, unit) in usage.units.iter_mut().filter(|(_, unit)| unit.removed) {
         let Prefix::FactsOf(id) = prefix else { continue };
-        let newest = marks(store, &Topic::Removal.about(id.as_bytes()))?;
-        unit.removed = matches!(newest.max(), Some(Mark { claim: Claim::Removal { removed: true, .. }, .. }));
+        unit.removed = is_removed(store, id)?;
     }
     Ok(())
 }

@@ -232,6 +232,22 @@ fn pushing_a_removed_id_brings_it_back() {
 }
 
 #[test]
+fn a_file_whose_id_was_removed_on_both_sides_is_pushed_and_its_mark_goes_first() {
+    let (server, machine) = (Server::start(&[]), Sandbox::new());
+    let (relay, app) = (Relay::to(server.address, None), program(&machine, "app", "hot", 0));
+    machine.buildidfs(&["push", &server.remote, "app"]).ok();
+    for side in [&machine, &server.machine] {
+        side.buildidfs(&["rm", &app.id]).ok();
+    }
+    machine.buildidfs(&["push", &server.remote_via(&relay.url()), "app"]).ok();
+    app.is_on(&server.machine, &[]);
+    // In the other order, gc could take the new fact for one that was removed.
+    let uploads = relay.requests("PUT /v1/files/");
+    let place = |name| uploads.iter().position(|head| head.contains(name)).unwrap();
+    assert!(place("/marks/removal/") < place("/facts/"), "{uploads:#?}");
+}
+
+#[test]
 fn mistakes_are_explained() {
     let machine = Sandbox::new();
     machine.spinner("app", "hot", &[]);

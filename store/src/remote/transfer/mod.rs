@@ -97,7 +97,7 @@ pub(crate) fn on(store: &(impl std::fmt::Display + ?Sized), error: Error) -> Err
     }
 }
 
-pub(crate) fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
+fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
     Ok(decoded(store, prefix)?.into_iter().filter_map(|record| match record {
         Record::Mark(mark) => Some(mark),
         _ => None,
@@ -108,6 +108,12 @@ pub(crate) fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator
 fn newest_marks(store: &dyn Remote, topic: Topic) -> Result<impl Iterator<Item = Mark> + use<>> {
     let in_order: BTreeSet<Mark> = marks(store, &Prefix::Topic(topic))?.collect();
     Ok(in_order.into_iter().map(|mark| (mark.subject(), mark)).collect::<BTreeMap<_, _>>().into_values())
+}
+
+/// Whether the newest word on `id` in a store is that it was removed.
+pub(crate) fn is_removed(store: &dyn Remote, id: &BuildId) -> Result<bool> {
+    let newest = marks(store, &Topic::Removal.about(id.short().as_bytes()))?.max();
+    Ok(matches!(newest, Some(Mark { claim: Claim::Removal { removed: true, .. }, .. })))
 }
 
 /// The ids that were removed from a store, each with the mark that says so.
@@ -164,6 +170,7 @@ impl Parcel {
         tally: &Tally,
         check: impl Fn(&Key, &Record) -> Result<()> + Sync,
     ) -> Result<()> {
+        self.claim(store)?;
         let groups = self.records.keys().map(Key::prefix).collect();
         let held = keys(store, groups, &[Prefix::Facts, Prefix::Manifests], self.everything)?;
         let mut stages = [const { Vec::new() }; 4];
@@ -182,17 +189,21 @@ impl Parcel {
             })?;
             lock(&tally.moved).records += new.into_iter().filter(|new| *new).count() as u64;
         }
+        self.deliver_names(store, tally)
+    }
 
+    /// Marks the ids as wanted and in use. That comes before the records are looked for or written,
+    /// so that a gc which deletes them meanwhile sees the marks and puts them back.
+    fn claim(&self, store: &dyn Remote) -> Result<()> {
         let ids: BTreeSet<BuildId> = self.facts().map(|fact| fact.id.short()).collect();
         for (id, removal) in removals(store)?.iter().filter(|(id, _)| ids.contains(id)) {
             let claim = Claim::Removal { id: *id, removed: false };
             put_mark(store, Mark { time: now(), claim }, Some(removal))?;
         }
-        // What is pushed again and again is not what gc should take first.
         for mark in crate::writer::use_marks(&ids, &self.manifests) {
             put_record(store, &mark)?;
         }
-        self.deliver_names(store, tally)
+        Ok(())
     }
 
     fn deliver_names(&self, store: &dyn Remote, tally: &Tally) -> Result<()> {

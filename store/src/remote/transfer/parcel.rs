@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Objects, decoded, marks, newest_marks, removals};
+use super::{Objects, decoded, is_removed, marks, newest_marks, removals};
 use crate::mark::now;
 use crate::remote::{Remote, in_parallel};
 use crate::{
@@ -86,7 +86,9 @@ impl Parcel {
         self.everything = true;
         let mut records = decoded(&*self.source, &Prefix::Manifests)?;
         records.extend(decoded(&*self.source, &Prefix::Facts)?);
-        records.retain(|record| !matches!(record, Record::Fact(fact) if self.is_removed(&fact.id)));
+        records.retain(
+            |record| !matches!(record, Record::Fact(fact) if self.removed.contains_key(&fact.id.short())),
+        );
         self.extend(records);
         if names {
             for mark in newest_marks(&*self.source, Topic::Name)? {
@@ -139,13 +141,17 @@ impl Parcel {
         }
     }
 
-    fn is_removed(&self, id: &BuildId) -> bool {
-        self.removed.contains_key(&id.short())
+    /// An id may have been added again since the parcel was begun, so a removal is looked up afresh.
+    fn is_removed(&self, id: &BuildId) -> Result<bool> {
+        Ok(self.removed.contains_key(&id.short()) && is_removed(&*self.source, id)?)
     }
 
     fn filed(&self, id: &BuildId) -> Result<Vec<Fact>> {
         let mut facts = Vec::new();
-        for filed in std::iter::once(*id).chain(id.unpadded()).filter(|id| !self.is_removed(id)) {
+        for filed in std::iter::once(*id).chain(id.unpadded()) {
+            if self.is_removed(&filed)? {
+                continue;
+            }
             facts.extend(decoded(&*self.source, &Prefix::FactsOf(filed))?.into_iter().filter_map(|record| {
                 match record {
                     Record::Fact(fact) if fact.id.answers_to(id) => Some(*fact),
