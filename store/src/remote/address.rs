@@ -18,7 +18,7 @@ use crate::{printable, printable_path};
 /// | form | options, as a query |
 /// |---|---|
 /// | `DIR`, `file:///DIR` | |
-/// | `http://HOST`, `https://HOST` | `token-file` |
+/// | `http://HOST`, `https://HOST` | `token-file`, `no-tls` |
 /// | `s3://BUCKET/PREFIX` | `endpoint`, `region`, `credentials` |
 /// | `debuginfod+https://HOST` | |
 #[derive(Debug, Clone, PartialEq, Eq, serde::Deserialize)]
@@ -28,9 +28,18 @@ pub struct Address(pub(crate) Place);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Place {
     Directory(PathBuf),
-    Server { url: Url, token_file: Option<PathBuf> },
+    Server(Site),
     S3(Bucket),
     Debuginfod(Url),
+}
+
+/// Where a `buildidfs serve` is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Site {
+    pub(super) url: Url,
+    pub(super) token_file: Option<PathBuf>,
+    /// Whether a token may leave this machine unencrypted.
+    pub(super) no_tls: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,9 +108,7 @@ impl Address {
         let open = || -> Result<Arc<dyn Remote>, Failure> {
             Ok(match &self.0 {
                 Place::Directory(root) => Arc::new(Directory::new(root.clone())),
-                Place::Server { url, token_file } => {
-                    Arc::new(Server::new(url, token_file.as_deref(), patience)?)
-                }
+                Place::Server(site) => Arc::new(Server::new(site, patience)?),
                 Place::S3(bucket) => Arc::new(S3::new(self.to_string(), bucket, patience)?),
                 Place::Debuginfod(_) => {
                     return Err(Failure::Refused(
@@ -134,7 +141,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Place::Directory(path) => f.write_str(&printable_path(path)),
-            Place::Server { url, .. } => f.write_str(&without_secrets(url)),
+            Place::Server(site) => f.write_str(&without_secrets(&site.url)),
             Place::S3(bucket) => write!(f, "s3://{}/{}", bucket.name, bucket.prefix.trim_end_matches('/')),
             Place::Debuginfod(url) => write!(f, "debuginfod+{}", without_secrets(url)),
         }
@@ -172,9 +179,15 @@ fn parse(text: &str) -> Result<Place, String> {
 
     let place = match (debuginfod, url.scheme()) {
         (Some(_), "http" | "https") => Place::Debuginfod(url),
-        (None, "http" | "https") => {
-            Place::Server { url, token_file: option("token-file").map(|path| absolute(&path)).transpose()? }
-        }
+        (None, "http" | "https") => Place::Server(Site {
+            url,
+            token_file: option("token-file").map(|path| absolute(&path)).transpose()?,
+            no_tls: match option("no-tls").as_deref() {
+                None => false,
+                Some("") => true,
+                Some(_) => return Err("no-tls takes no value".into()),
+            },
+        }),
         (None, "file") => {
             Place::Directory(url.to_file_path().map_err(|()| "write file:///DIR, with no host")?)
         }
@@ -228,7 +241,7 @@ mod tests {
     fn paths_do_not_depend_on_the_working_directory_later() {
         let here = std::env::current_dir().unwrap();
         assert_eq!(parse("team"), Ok(Place::Directory(here.join("team"))));
-        let Ok(Place::Server { token_file, .. }) = parse("http://h?token-file=t") else { panic!() };
+        let Ok(Place::Server(Site { token_file, .. })) = parse("http://h?token-file=t") else { panic!() };
         assert_eq!(token_file, Some(here.join("t")));
     }
 
@@ -238,6 +251,7 @@ mod tests {
             ("localhost:8080", "http://"),
             ("https://ann:secret@host", "password"),
             ("https://host?token=secret", "`token`"),
+            ("http://host?no-tls=false", "no value"),
             ("ssh://host/dir", "ssh://"),
             ("s3://bucket?credentials=secret", "instance"),
             ("s3:///prefix", "BUCKET"),
@@ -245,6 +259,30 @@ mod tests {
         ] {
             let message = parse(text).unwrap_err();
             assert!(message.contains(hint) && !message.contains("secret"), "{message}");
+        }
+    }
+
+    /// Only opens the addresses, which contacts nothing.
+    #[test]
+    fn a_token_leaves_the_machine_unencrypted_only_by_choice() {
+        let token = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&token, "secret").unwrap();
+        let refusal = |url: &str, more: &str| {
+            let address: Address =
+                format!("{url}?token-file={}{more}", token.path().display()).parse().unwrap();
+            address.open(Patience::Brief).err().map(|error| error.to_string())
+        };
+        for url in
+            ["http://ids.invalid", "http://localhost.invalid", "http://192.0.2.1", "http://[2001:db8::1]"]
+        {
+            let message = refusal(url, "").unwrap();
+            assert!(message.contains("?no-tls") && !message.contains("secret"), "{message}");
+            assert_eq!(refusal(url, "&no-tls"), None);
+        }
+        for url in
+            ["https://ids.invalid", "http://localhost", "http://127.0.0.2", "http://[::ffff:127.0.0.1]"]
+        {
+            assert_eq!(refusal(url, ""), None);
         }
     }
 

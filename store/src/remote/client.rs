@@ -28,20 +28,23 @@ pub fn tls_provider() -> Arc<CryptoProvider> {
     provider.into()
 }
 
+pub(super) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        name => name == Some(Host::Domain("localhost")),
+    }
+}
+
 impl Client {
     pub(super) fn new(url: &Url, patience: Patience) -> Self {
         tls_provider();
-        let loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(Host::Domain("localhost")),
-        };
         let silence = Some(patience.silence());
         let config = Agent::config_builder()
             .http_status_as_error(false)
             .https_only(url.scheme() == "https")
             .redirect_auth_headers(RedirectAuthHeaders::Never)
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !loopback))
+            .proxy(ureq::Proxy::try_from_env().filter(|_| !is_loopback(url)))
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
             .user_agent(concat!("buildidfs/", env!("CARGO_PKG_VERSION")))
             .max_idle_connections(32)

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use ureq::http::{Response, header};
 use ureq::{Body, RequestBuilder};
-use url::Url;
 
-use super::client::Client;
+use super::address::Site;
+use super::client::{Client, is_loopback};
 use super::{Failure, Listed, Part, Patience, Remote, Token, records_one_by_one, wire};
 use crate::{Key, Prefix, Result};
 
@@ -40,9 +40,17 @@ fn find_token(file: Option<&Path>) -> Result<Option<Token>, super::TokenError> {
 }
 
 impl Server {
-    pub(super) fn new(url: &Url, token_file: Option<&Path>, patience: Patience) -> Result<Self, Failure> {
-        let token =
-            find_token(token_file).map_err(|error| Failure::Refused(format!("no token from {error}")))?;
+    pub(super) fn new(site: &Site, patience: Patience) -> Result<Self, Failure> {
+        let url = &site.url;
+        let token = find_token(site.token_file.as_deref())
+            .map_err(|error| Failure::Refused(format!("no token from {error}")))?;
+        if token.is_some() && url.scheme() == "http" && !is_loopback(url) && !site.no_tls {
+            return Err(Failure::Refused(
+                "beyond loopback, a token needs TLS: use https://, or add ?no-tls to the URL if the \
+                 network itself is private"
+                    .into(),
+            ));
+        }
         Ok(Self { url: url.as_str().trim_end_matches('/').into(), client: Client::new(url, patience), token })
     }
 
