@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use object_store::path::Path as KeyPath;
 use url::Url;
 
 use super::directory::Directory;
@@ -45,8 +46,7 @@ pub(crate) struct Site {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Bucket {
     pub(super) name: String,
-    /// Empty, or with a slash at the end.
-    pub(super) prefix: String,
+    pub(super) prefix: KeyPath,
     pub(super) endpoint: Option<String>,
     pub(super) region: Option<String>,
     pub(super) credentials: Credentials,
@@ -142,7 +142,7 @@ impl fmt::Display for Address {
         match &self.0 {
             Place::Directory(path) => f.write_str(&printable_path(path)),
             Place::Server(site) => f.write_str(&without_secrets(&site.url)),
-            Place::S3(bucket) => write!(f, "s3://{}/{}", bucket.name, bucket.prefix.trim_end_matches('/')),
+            Place::S3(bucket) => write!(f, "s3://{}/{}", bucket.name, printable(bucket.prefix.as_ref())),
             Place::Debuginfod(url) => write!(f, "debuginfod+{}", without_secrets(url)),
         }
     }
@@ -155,6 +155,12 @@ fn without_secrets(url: &Url) -> String {
 fn absolute(path: &str) -> Result<PathBuf, String> {
     let home = path.strip_prefix("~/").and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     std::path::absolute(home.unwrap_or(path.into())).map_err(|error| error.to_string())
+}
+
+fn key_prefix(url: &Url) -> Result<KeyPath, &'static str> {
+    let parts: Vec<&str> = url.path().split('/').filter(|part| !part.is_empty()).collect();
+    KeyPath::from_url_path(parts.join("/"))
+        .map_err(|_| "the prefix must be UTF-8, without control characters")
 }
 
 fn parse(text: &str) -> Result<Place, String> {
@@ -193,12 +199,7 @@ fn parse(text: &str) -> Result<Place, String> {
         }
         (None, "s3") => Place::S3(Bucket {
             name: url.host_str().ok_or("write s3://BUCKET/PREFIX")?.into(),
-            prefix: url
-                .path()
-                .split('/')
-                .filter(|part| !part.is_empty())
-                .map(|part| format!("{part}/"))
-                .collect(),
+            prefix: key_prefix(&url)?,
             endpoint: option("endpoint"),
             region: option("region"),
             credentials: match option("credentials").as_deref() {

@@ -28,6 +28,7 @@ const MAX_COPY: u64 = 5 << 30;
 
 pub(super) struct S3 {
     name: String,
+    /// Empty, or with a slash at the end.
     prefix: String,
     bucket: AmazonS3,
     patience: Patience,
@@ -93,11 +94,13 @@ impl S3 {
             .with_config(Setting::Client(ClientConfigKey::ReadTimeout), &silence)
             .with_config(Setting::Client(ClientConfigKey::Timeout), "1h");
         let built = builder.build().map_err(|error| Failure::Refused(error.to_string()))?;
-        Ok(Self { name, prefix: bucket.prefix.clone(), bucket: built, patience })
+        let prefix = bucket.prefix.parts().map(|part| format!("{}/", part.as_ref())).collect();
+        Ok(Self { name, prefix, bucket: built, patience })
     }
 
+    /// `Path::from` would escape some characters of the prefix, and a listing would then miss the file.
     fn path(&self, key: impl fmt::Display) -> Path {
-        format!("{}{key}", self.prefix).into()
+        Path::parse(format!("{}{key}", self.prefix)).expect("the prefix was parsed, and a key is plain")
     }
 
     fn run<T>(&self, request: impl Future<Output = Result<T, S3Error>>) -> Result<T> {

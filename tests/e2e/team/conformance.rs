@@ -60,8 +60,9 @@ fn a_bucket_and_a_server_over_it() {
     if !conforms(std::env::var(REMOTE).is_ok_and(|remote| remote.starts_with("s3:"))) {
         require!("minio");
         let minio = Minio::start();
-        restart("s3://builds/one", |test| minio.keys(test));
-        let server = Server::start_with(Sandbox::new(), |serve| minio.keys(serve.arg("s3://builds/one/two")));
+        restart("s3://builds/~ann/my ids", |test| minio.keys(test));
+        let server =
+            Server::start_with(Sandbox::new(), |serve| minio.keys(serve.arg("s3://builds/~ann/my ids/two")));
         restart(&server.remote, |test| test);
     }
 }
