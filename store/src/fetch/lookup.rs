@@ -63,7 +63,10 @@ impl Store {
         let mut found = BTreeMap::new();
         if matches!(prefix, Prefix::Topic(_)) {
             // A name of the store's own hides the same name on a remote, as it does when it is looked up.
-            let (theirs, _) = self.await_stores(remotes, prefix)?;
+            let (theirs, failure) = self.await_stores(remotes, prefix)?;
+            if let Some(failure) = failure.filter(|_| theirs.is_empty() && local.is_empty()) {
+                return Err(failure);
+            }
             found.extend(
                 theirs
                     .into_iter()

@@ -215,6 +215,7 @@ fn any_store_is_a_remote_and_a_later_one_stands_in_for_a_broken_one() {
         ["gone", "broken", "sound", "store"].map(|name| format!("--remote={}", loose.path(name).display()));
 
     reader.buildidfs(&["cat", &build.id, &gone]).exits(1).says("no buildidfs store here");
+    reader.buildidfs(&["profiles", &gone]).exits(1).says("no buildidfs store here");
     reader.buildidfs(&["cat", &build.id, &broken]).exits(1).says("is damaged");
     build.is_on(&reader, &[&gone, &broken, &sound]);
     build.is_on(&Sandbox::new(), &[&raw]);
