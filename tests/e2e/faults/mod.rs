@@ -9,7 +9,7 @@ mod limits;
 
 use crate::support::{Run, Sandbox};
 
-fn is_long() -> bool {
+pub(crate) fn is_long() -> bool {
     std::env::var_os("BUILDIDFS_LONG").is_some()
 }
 

@@ -149,9 +149,12 @@ fn a_stall_costs_one_timeout_and_is_never_taken_for_a_miss() {
     assert_eq!(absent.unwrap_err().kind(), ErrorKind::NotFound);
 }
 
+/// It waits for 40 s, and so runs only in the long mode.
 #[test]
-#[ignore = "waits up to a minute"]
 fn a_miss_is_forgotten() {
+    if !crate::faults::is_long() {
+        return;
+    }
     require!("fuse");
     let team = Team::new();
     let (mount, build) = (team.mount("m"), program(&team.builder, "app", "late", 0));
