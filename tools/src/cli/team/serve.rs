@@ -102,14 +102,15 @@ impl Args {
             self.served.iter().chain(&self.remote).map(|text| address(text)).collect::<Result<Vec<_>>>()?;
         let (files, store) = match &named[..] {
             [] => context.local_store().map(|store| (store.files(), store))?,
-            [address] if let Some(root) = address.directory() => {
-                Store::at(root).map(|store| (store.files(), store))?
-            }
-            [address] => {
-                let files = address.create()?;
-                let cache = cache.insert(tempfile::tempdir().context("cannot make a temporary directory")?);
-                (files, Store::at(cache.path().join("cache"))?.with_remotes(&named, Some(CACHE))?)
-            }
+            [address] => match address.directory() {
+                Some(root) => Store::at(root).map(|store| (store.files(), store))?,
+                None => {
+                    let files = address.create()?;
+                    let cache =
+                        cache.insert(tempfile::tempdir().context("cannot make a temporary directory")?);
+                    (files, Store::at(cache.path().join("cache"))?.with_remotes(&named, Some(CACHE))?)
+                }
+            },
             _ => return Err(Usage("a server serves one store; name only that one".into()).into()),
         };
 
