@@ -11,13 +11,6 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::view::Family;
 
-/// Filesystems that other machines write to, unseen by inotify, by their `statfs` type:
-/// NFS, SMB, CIFS, SMB2, FUSE, 9P, Ceph, AFS (two), GFS2, OCFS2, Lustre, GPFS and BeeGFS.
-const SHARED_FILESYSTEMS: [u32; 14] = [
-    0x6969, 0x517b, 0xff534d42, 0xfe534d42, 0x65735546, 0x01021997, 0x00c36400, 0x5346414f, 0x6b414653,
-    0x01161970, 0x7461636f, 0x0bd00bd0, 0x47504653, 0x19830326,
-];
-
 /// What has changed.
 #[derive(Default)]
 pub(super) struct Changes {
@@ -44,7 +37,7 @@ pub(super) struct Watch {
 impl Watch {
     /// Watches the store at `root`, unless other machines may write to it.
     pub(super) fn new(root: &Path) -> io::Result<Option<Self>> {
-        if SHARED_FILESYSTEMS.contains(&(rustix::fs::statfs(root)?.f_type as u32)) {
+        if buildidfs_store::is_on_network(root)? {
             return Ok(None);
         }
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;

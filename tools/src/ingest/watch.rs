@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use buildidfs_store::{build_id_of, open_regular, printable_path};
+use buildidfs_store::{RawPath, build_id_of, is_on_network, open_regular, printable, printable_path};
 use crossbeam_channel::Receiver;
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
@@ -29,10 +29,6 @@ const UNCLOSED: Duration = Duration::from_secs(30);
 
 /// Events that wait while a batch is stored. If more come, the directories are read again instead.
 const QUEUE: usize = 16_384;
-
-/// Filesystems that other machines write to: NFS, SMB, CIFS, SMB2, FUSE, 9p and Ceph.
-const REMOTE_FILESYSTEMS: [u32; 7] =
-    [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42, 0x6573_5546, 0x0102_1997, 0x00c3_6400];
 
 /// What tells one state of a file from the next.
 type Version = (u64, u64, i64, i64);
@@ -62,9 +58,7 @@ impl Watch {
             fs::read_dir(root).and_then(|_| root.canonicalize()).with_context(|| printable_path(root))
         };
         let roots = roots.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let is_remote = |root| {
-            rustix::fs::statfs(root).is_ok_and(|stat| REMOTE_FILESYSTEMS.contains(&(stat.f_type as u32)))
-        };
+        let poll = poll || roots.iter().any(|root| is_on_network(root).unwrap_or(false));
         let ((send, events), (signal, overflow)) =
             (crossbeam_channel::bounded(QUEUE), crossbeam_channel::bounded(1));
         let forward = move |event| {
@@ -75,9 +69,7 @@ impl Watch {
         let config = notify::Config::default()
             .with_follow_symlinks(false)
             .with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
-        let watcher = (!poll && !roots.iter().any(is_remote))
-            .then(|| RecommendedWatcher::new(forward, config).ok())
-            .flatten();
+        let watcher = (!poll).then(|| RecommendedWatcher::new(forward, config).ok()).flatten();
         let (due, scanned) = Default::default();
         let mut watch = Self {
             roots,
@@ -101,7 +93,7 @@ impl Watch {
         if let Some(Err(error)) = self.watcher.as_mut().map(watch_all) {
             ui::warn(format_args!(
                 "cannot watch for events ({}), so the directories are polled",
-                buildidfs_store::printable(error.to_string())
+                printable(error.to_string())
             ));
             self.watcher = None;
         }
@@ -110,10 +102,8 @@ impl Watch {
 
     fn scan(&mut self) {
         let files = self.roots.iter().flat_map(|root| files_in(root, &self.store)).flatten();
-        let now: HashMap<_, _> = files
-            .filter_map(|path| Some((version(&path.metadata().ok()?), path)))
-            .map(|(version, path)| (path, version))
-            .collect();
+        let now: HashMap<_, _> =
+            files.filter_map(|path| path.metadata().ok().map(|stat| (path, version(&stat)))).collect();
         let wait = if self.watcher.is_some() || self.scanned.is_empty() { QUIET } else { POLL + QUIET };
         for (path, _) in now.iter().filter(|(path, version)| self.scanned.get(*path) != Some(version)) {
             self.due.insert(path.clone(), Instant::now() + wait);
@@ -202,7 +192,7 @@ fn open_for_writing() -> HashSet<(u64, u64)> {
             .split(|&byte| byte == b'\n')
             .filter(|line| line.windows(6).take(40).any(|rights| rights == b" rw-s "));
         let mapped = shared.filter_map(|line| {
-            Some(buildidfs_store::RawPath::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]))
+            Some(RawPath::from_bytes(&line[line.iter().position(|&byte| byte == b'/')?..]))
         });
         let paths = writing.map(|link| link.path()).chain(mapped.map(|path| path.as_path().to_owned()));
         open.extend(paths.filter_map(|path| path.metadata().ok()).map(|stat| (stat.dev(), stat.ino())));
