@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
 
 use crate::disk::{Disk, Temp};
 use crate::error::Doing;
-use crate::{Blob, Bytes, Error, RawPath, Refusal, Result};
+use crate::{Blob, Bytes, Error, FileCursor, RawPath, Refusal, Result};
 
 /// Small enough to stay in the processor's cache between reading, hashing and writing.
 const CHUNK: u64 = 256 << 10;
@@ -18,29 +17,6 @@ pub(crate) struct Copied {
     pub(crate) crc: u32,
 }
 
-/// Reads a file from its start, without moving its offset.
-pub(crate) struct FromStart<'a>(pub(crate) &'a File, pub(crate) u64);
-
-impl Read for FromStart<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read_at(buffer, self.1)?;
-        self.1 += length as u64;
-        Ok(length)
-    }
-}
-
-impl io::Seek for FromStart<'_> {
-    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
-        let position = match to {
-            io::SeekFrom::Start(offset) => Some(offset),
-            io::SeekFrom::End(offset) => self.0.metadata()?.len().checked_add_signed(offset),
-            io::SeekFrom::Current(offset) => self.1.checked_add_signed(offset),
-        };
-        self.1 = position.ok_or(io::ErrorKind::InvalidInput)?;
-        Ok(self.1)
-    }
-}
-
 impl Copied {
     /// Reflinks or copies a file that is `size` bytes long. `name` is for errors.
     pub(crate) fn of_file(disk: &Disk, name: &RawPath, file: &File, size: u64) -> Result<Self> {
@@ -49,7 +25,7 @@ impl Copied {
             return Self::of_temp(disk, name, temp);
         }
         // One byte more shows a file that has grown, and no more is read of one that keeps growing.
-        let source = FromStart(file, 0).take(size.saturating_add(1));
+        let source = FileCursor::new(file).take(size.saturating_add(1));
         let (object, crc) = pump(disk, name, source, &temp.file, size.saturating_add(1))?;
         Ok(Self { temp, object, crc })
     }
@@ -62,7 +38,7 @@ impl Copied {
 
     /// Hashes a temporary file that is already written.
     pub(crate) fn of_temp(disk: &Disk, name: &RawPath, temp: Temp) -> Result<Self> {
-        let (object, crc) = pump(disk, name, FromStart(&temp.file, 0), io::sink(), CHUNK)?;
+        let (object, crc) = pump(disk, name, FileCursor::new(&temp.file), io::sink(), CHUNK)?;
         Ok(Self { temp, object, crc })
     }
 

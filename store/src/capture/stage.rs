@@ -4,11 +4,11 @@ use std::fs::{File, Metadata};
 use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use crate::copy::{Copied, FromStart};
+use crate::copy::Copied;
 use crate::elf::{build_id_of_whole, stamp};
 use crate::error::Doing;
 use crate::seen::{Identity, Sighting};
-use crate::{Blob, BuildId, Bytes, ElfInfo, Error, Fact, RawPath, Refusal, Result, Writer};
+use crate::{Blob, BuildId, Bytes, ElfInfo, Error, Fact, FileCursor, RawPath, Refusal, Result, Writer};
 
 /// An ELF file that is ready to become an object.
 pub(super) struct Staged {
@@ -59,7 +59,7 @@ impl Writer {
                 state: State::Stored(object),
             });
         }
-        let copy = build_id_of_whole(FromStart(file, 0))
+        let copy = build_id_of_whole(FileCursor::new(file))
             .map_err(Refusal::from)
             .and_then(wanted)
             .map_err(|reason| Error::refused(path, reason))

@@ -8,10 +8,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use super::{Failure, Listed, Part, Remote};
-use crate::copy::FromStart;
 use crate::disk::{Disk, touch};
 use crate::error::{Doing, if_present};
-use crate::{Key, Prefix, Result, Store, format, printable_path};
+use crate::{FileCursor, Key, Prefix, Result, Store, format, printable_path};
 
 pub(super) struct Directory {
     root: PathBuf,
@@ -54,11 +53,11 @@ impl Directory {
 }
 
 /// Reads a range of an open file.
-pub(crate) fn read_part(file: &File, range: Range<u64>) -> io::Result<Part> {
+pub(super) fn read_part(file: &File, range: Range<u64>) -> io::Result<Part> {
     let total = file.metadata()?.len();
     let length = range.end.min(total).saturating_sub(range.start);
     let mut bytes = Vec::with_capacity(length as usize);
-    FromStart(file, range.start).take(length).read_to_end(&mut bytes)?;
+    FileCursor::at(file, range.start).take(length).read_to_end(&mut bytes)?;
     Ok(Part { bytes, total })
 }
 

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use buildidfs_recorder::data::{HOST, Header, Object, ObjectKind};
 use buildidfs_store::{
-    BuildId, Capture, Companions, ElfInfo, Entry, Error, Fact, Manifest, ManifestKey, RawPath, Result, Role,
-    SourceRoots, Store, Writer, build_id_of, open_regular,
+    BuildId, Capture, Companions, ElfInfo, Entry, Error, Fact, FileCursor, Manifest, ManifestKey, RawPath,
+    Result, Role, SourceRoots, Store, Writer, build_id_of, open_regular,
 };
 
 use super::evidence::{Circumstances, Nanos};
@@ -230,7 +230,7 @@ impl<'a> Intake<'a> {
     fn capture(&self, object: &Object, file: &File, how: Capture<'_>) -> Result<Result<Vec<Fact>, String>> {
         let how =
             Capture { path: path_of(object), companions: Companions::Host(&self.places.debug_dirs), ..how };
-        let captured = match is_packed_module(&how.path).then(|| unpacked_module(super::FromStart(file, 0))) {
+        let captured = match is_packed_module(&how.path).then(|| unpacked_module(FileCursor::new(file))) {
             None => self.writer.capture(file, &how),
             Some(Ok(unpacked)) => self.writer.capture_stream(unpacked, &how),
             Some(Err(error)) => return Ok(Err(format!("cannot unpack it: {error}"))),

@@ -19,7 +19,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use buildidfs_recorder::data::{self, Reader};
-use buildidfs_store::{Blob, Hash, ManifestKey, RawPath, Store, printable_path};
+use buildidfs_store::{Blob, FileCursor, Hash, ManifestKey, RawPath, Store, printable_path};
 use signal_hook::consts::SIGINT;
 use signal_hook::flag;
 
@@ -181,7 +181,7 @@ impl Profile {
                     file.map(|file| Box::new(io::Read::chain(all, file)) as Box<dyn io::Read + Send>)
                 })?
             }
-            Source::File(file) => Box::new(FromStart(Arc::clone(file), 0)),
+            Source::File(file) => Box::new(FileCursor::new(Arc::clone(file))),
             Source::Live(_) => bail!("{} is a pipe, and cannot be read twice", self.name),
             Source::Stored(store, stored) => Box::new(store.open_blob(&stored.object)?),
         })
@@ -218,16 +218,5 @@ impl Profile {
             Source::File(file) => file.metadata().ok(),
             Source::Live(_) | Source::Stored(..) => None,
         }
-    }
-}
-
-/// Reads a shared file at a position of its own.
-struct FromStart<F>(F, u64);
-
-impl<F: std::borrow::Borrow<File>> io::Read for FromStart<F> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = std::os::unix::fs::FileExt::read_at(self.0.borrow(), buffer, self.1)?;
-        self.1 += read as u64;
-        Ok(read)
     }
 }
