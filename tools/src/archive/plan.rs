@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::index::{Archived, OBJECTS};
 use super::outputs::MAX_PROFILES;
 use super::subject::Subject;
-use crate::profile::{Lead, Missing, Need, Places, Profile, by_evidence, is_main};
+use crate::profile::{Lead, Missing, Need, Places, Profile, by_evidence};
 
 /// What to leave out of an archive.
 #[derive(Debug, Default)]
@@ -200,7 +200,7 @@ impl<'a> Plan<'a> {
                 .iter()
                 .find(|need| matches!(need.lead, Lead::Id(id) if fact.id.answers_to(&id)));
             let reason = format!("its {} is gone from the store", fact.role.name());
-            match need.filter(|_| is_main(&fact.role)) {
+            match need.filter(|_| fact.is_primary()) {
                 Some(need) => missing.push(Missing { path: need.path.clone(), id: Some(fact.id), reason }),
                 None => _ = self.remarks.insert(format!("{}: {reason}", fact.origin.path)),
             }

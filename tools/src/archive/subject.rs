@@ -6,7 +6,7 @@ use anyhow::Result;
 use buildidfs_store::{Entry, Manifest, ManifestKey, Store, SubjectKind};
 
 use crate::ingest::core;
-use crate::profile::{Lead, Missing, Need, Places, Profile, is_main, take_in, write_portable};
+use crate::profile::{Lead, Missing, Need, Places, Profile, take_in, write_portable};
 
 /// A profile or core whose files have been taken in.
 pub(super) struct Subject {
@@ -65,7 +65,7 @@ fn as_core(store: &Store, file: &Profile, places: &Places) -> Result<Option<(Man
 /// A debugger needs every file that was mapped.
 fn needs_of_core(manifest: &Manifest) -> Vec<Need> {
     let held = manifest.entries.iter().filter_map(|entry| match entry {
-        Entry::File { path, fact, .. } if is_main(&fact.role) => Some((path, Lead::Id(fact.id))),
+        Entry::File { path, fact, .. } if fact.is_primary() => Some((path, Lead::Id(fact.id))),
         _ => None,
     });
     let missed =

@@ -73,7 +73,7 @@ impl Intake<'_> {
         let facts = self.kept(facts)?.into_iter().chain(found);
         Ok(pinned(
             object,
-            facts.filter(|fact| !has_boot || of_boot(fact) || fact.role.name() != "kallsyms"),
+            facts.filter(|fact| !has_boot || of_boot(fact) || !matches!(fact.role, Role::Kallsyms(_))),
             None,
         ))
     }

@@ -26,9 +26,7 @@ use signal_hook::flag;
 pub(crate) use self::draft::Draft;
 pub(crate) use self::inject::inject;
 pub(crate) use self::intake::{Intake, Places};
-pub(crate) use self::needs::{
-    Lead, Missing, Need, Taken, by_evidence, id_in, is_main, is_settled, is_whole, take_in,
-};
+pub(crate) use self::needs::{Lead, Missing, Need, Taken, by_evidence, id_in, is_settled, is_whole, take_in};
 pub(crate) use self::output::Output;
 pub(crate) use self::portable::{recorded_path, write_portable};
 pub(crate) use self::survey::{Survey, Use};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use buildidfs_recorder::data::{Object, ObjectKind};
-use buildidfs_store::{Build, BuildId, Entry, Manifest, ManifestKey, RawPath, Role, Store};
+use buildidfs_store::{Build, BuildId, Entry, Manifest, ManifestKey, RawPath, Store};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -79,7 +79,7 @@ pub(crate) fn id_in(manifest: &Manifest, object: &Object) -> Result<BuildId, Str
     let (mut vetoed, mut reason, mut pinned) = (false, None, false);
     for entry in &manifest.entries {
         match entry {
-            Entry::File { path, fact, evidence } if *path == own_path && is_main(&fact.role) => {
+            Entry::File { path, fact, evidence } if *path == own_path && fact.is_primary() => {
                 if evidence.as_ref().is_some_and(|evidence| evidence.starts_with(&tag)) {
                     return Ok(fact.id);
                 }
@@ -99,11 +99,6 @@ pub(crate) fn id_in(manifest: &Manifest, object: &Object) -> Result<BuildId, Str
         (Some(id), Some((_, true))) if pinned => Ok(id),
         (_, reason) => Err(reason.map_or("the profile gives no build-id for it", |(why, _)| why).into()),
     }
-}
-
-/// Whether a fact of this role is what a mapping shows, and not a companion of it.
-pub(crate) fn is_main(role: &Role) -> bool {
-    matches!(role, Role::Executable { .. } | Role::Vdso { .. } | Role::Kallsyms(_))
 }
 
 /// Whether a build gives symbols to the addresses of a mapping.
@@ -201,5 +196,5 @@ pub(crate) fn is_settled(manifest: &Manifest, object: &Object) -> bool {
             .any(|entry| matches!(entry, Entry::JitMap { pid, .. } if *pid as i32 == own));
     }
     id_in(manifest, object)
-        .is_ok_and(|id| manifest.facts().any(|fact| fact.id.answers_to(&id) && is_main(&fact.role)))
+        .is_ok_and(|id| manifest.facts().any(|fact| fact.id.answers_to(&id) && fact.is_primary()))
 }

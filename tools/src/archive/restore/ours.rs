@@ -11,7 +11,7 @@ use super::{Listed, Restored};
 use crate::archive::index::Index;
 use crate::archive::members::Member;
 use crate::archive::outputs::Outputs;
-use crate::profile::{Lead, Need, is_main};
+use crate::profile::{Lead, Need};
 
 const WRONG_HASH: &str = "its content does not have the hash that the index gives";
 
@@ -82,7 +82,7 @@ impl Arrivals {
         let mut restored = Restored::default();
         for (profile, manifest) in index.profiles.iter().zip(&manifests) {
             // An executable comes last, so that it is never seen without the files that it is paired with.
-            let (main, companions): (Vec<_>, Vec<_>) = manifest.facts().partition(|fact| is_main(&fact.role));
+            let (main, companions): (Vec<_>, Vec<_>) = manifest.facts().partition(|fact| fact.is_primary());
             for fact in companions.into_iter().chain(main) {
                 collision(fact).map(|note| writer.fact(note)).transpose()?;
                 writer.fact(fact.clone())?;
@@ -164,12 +164,12 @@ fn may_be_filed(fact: &Fact, manifest: &Manifest) -> bool {
     let Some(elf) = fact.elf() else { return true };
     let is_owner = |other: &Fact| {
         other.id == fact.id
-            && is_main(&other.role)
+            && other.is_primary()
             && other.elf().is_some_and(|owner| owner.id == elf.id || elf.id.is_none())
     };
     elf.id == Some(fact.id)
         || fact.id == BuildId::derived(&fact.object.hash)
-        || (!is_main(&fact.role) && manifest.facts().any(is_owner))
+        || (!fact.is_primary() && manifest.facts().any(is_owner))
 }
 
 /// The note, under its own id, of an executable that is filed under a derived one.
@@ -202,7 +202,7 @@ pub(super) fn describe(index: &Index) -> Vec<Listed> {
             profile
                 .manifest
                 .facts()
-                .any(|fact| fact.id.answers_to(id) && is_main(&fact.role) && held.contains(&fact.object))
+                .any(|fact| fact.id.answers_to(id) && fact.is_primary() && held.contains(&fact.object))
         };
         for need in profile.needs.iter().filter(|need| !matches!(&need.lead, Lead::Id(id) if is_held(id))) {
             add("missing", need.id(), None, &need.path);
