@@ -124,8 +124,18 @@ fn a_jit_map_travels_with_its_profile() {
         while (process.cpuUsage().user < end) for (let i = 0; i < 1e6; i++) n ^= i; console.log(process.pid)";
     let ran = sandbox.sh(&format!("perf {RECORD} -N node --perf-basic-prof -e '{script}'")).ok();
     let map = format!("perf-{}.map", ran.stdout.trim());
-    sandbox.sh(&format!("trap 'rm /tmp/{map}' EXIT; buildidfs archive --only /dev/null -o a.tar")).finish();
+    sandbox
+        .sh(&format!("trap 'mv /tmp/{map} map' EXIT; buildidfs archive --only /dev/null -o a.tar"))
+        .finish();
     assert!(listed(&sandbox, "a.tar").contains(&format!("jit-map {map}")));
+
+    let hash = buildidfs_store::Hash::of(&sandbox.read("map"));
+    let lost = format!("rm store/objects/*/{hash}; buildidfs archive --only /dev/null -o a.tar");
+    sandbox.sh(&lost).finish().says(&format!("{map} is left out"));
+
+    let link = format!("trap 'rm /tmp/{map}' EXIT; ln -s $PWD/map /tmp/{map}");
+    sandbox.sh(&format!("{link}; buildidfs --store other archive --only /dev/null -o b.tar")).finish();
+    assert!(!listed(&sandbox, "b.tar").contains(&format!("jit-map {map}")));
 }
 
 #[test]

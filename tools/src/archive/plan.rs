@@ -149,10 +149,16 @@ impl<'a> Plan<'a> {
         }
         manifest.entries.retain(|entry| match entry {
             Entry::File { fact, .. } => !lost.contains(fact),
-            Entry::JitMap { object, .. } => self.store.open_blob(object).is_ok_and(|_| {
-                self.objects.insert(*object);
-                true
-            }),
+            Entry::JitMap { pid, object } => match self.store.open_blob(object) {
+                Ok(_) => {
+                    self.objects.insert(*object);
+                    true
+                }
+                Err(error) => {
+                    self.remarks.insert(format!("perf-{pid}.map is left out: {error}"));
+                    false
+                }
+            },
             Entry::Missed { .. } => true,
             Entry::Subject { .. } => false,
         });

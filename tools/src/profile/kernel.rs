@@ -1,6 +1,7 @@
 //! What a stock recording needs that is no file at a path: kernel symbols, the vdso and JIT maps.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use buildidfs_recorder::data::{HOST, Object};
@@ -111,7 +112,13 @@ impl Intake<'_> {
     /// Most programs that make code write no map, so the lack of one is no miss.
     pub(super) fn jit_map(&self, pid: i32) -> Result<Vec<Entry>> {
         let path = RawPath::from(&format!("/tmp/perf-{pid}.map"));
-        let file = (!path.as_path().is_symlink()).then(|| open_regular(path.as_path()).ok()).flatten();
+        // Anyone may put a link there, even between two looks, so the name itself must be the opened file.
+        let is_no_link = |opened: &fs::Metadata| {
+            path.as_path()
+                .symlink_metadata()
+                .is_ok_and(|named| (named.dev(), named.ino()) == (opened.dev(), opened.ino()))
+        };
+        let file = open_regular(path.as_path()).ok().filter(|(_, stat)| is_no_link(stat));
         let (Ok(pid), Some((file, _))) =
             (pid.try_into(), file.filter(|(_, stat)| self.when.owns_jit_map(stat)))
         else {
