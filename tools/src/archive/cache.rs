@@ -1,14 +1,14 @@
 //! The entries of perf's build-id cache, in its old and its new layout.
 
 use std::fs::{File, Metadata};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use buildidfs_store::{BuildId, Capture, Error, Fact, Origin, RawPath, Refusal, Result, Writer};
 
+use super::stream::at_most;
+
 const KALLSYMS: &str = "[kernel.kallsyms]";
-/// A kernel has some 10 MB of symbols.
-const MAX_KALLSYMS: u64 = 256 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
@@ -122,14 +122,10 @@ impl CacheEntry {
         source: impl Read,
         holder: Option<&Metadata>,
     ) -> Result<Vec<Fact>> {
-        let refused = |reason| Error::Refused { path: self.original.clone(), reason };
-        let unreadable = |error| refused(Refusal::Unreadable(error));
+        let unreadable =
+            |error| Error::Refused { path: self.original.clone(), reason: Refusal::Unreadable(error) };
         if self.is_kallsyms() {
-            let mut text = Vec::new();
-            source.take(MAX_KALLSYMS + 1).read_to_end(&mut text).map_err(unreadable)?;
-            if text.len() as u64 > MAX_KALLSYMS {
-                return Err(refused(Refusal::Invalid("it is larger than the 256 MiB allowed".into())));
-            }
+            let text = read_kallsyms(source).map_err(unreadable)?;
             let origin = Origin::of(self.original.clone(), holder);
             return Ok(vec![writer.kallsyms(self.id, &text, b"", origin)?]);
         }
@@ -150,8 +146,14 @@ pub(crate) fn is_packed_module(path: &RawPath) -> bool {
 }
 
 /// Unpacks a module, up to a size that only a bomb exceeds: the largest have 600 MB with debug information.
-pub(crate) fn unpacked_module<'a>(source: impl Read + 'a) -> std::io::Result<Box<dyn Read + 'a>> {
-    Ok(Box::new(super::decompress(source)?.take(2 << 30)))
+pub(crate) fn unpacked_module<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    Ok(Box::new(at_most(2048, super::decompress(source)?)))
+}
+
+/// Reads a kallsyms or a list of modules. A kernel has some 10 MB of symbols.
+pub(crate) fn read_kallsyms(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    at_most(256, source).read_to_end(&mut text).map(|_| text)
 }
 
 #[cfg(test)]

@@ -26,10 +26,9 @@ fn cores() -> u32 {
 }
 
 /// Unpacks `input` if it starts as xz, zstd, bzip2 or gzip does, and else passes it on as it is.
-pub(crate) fn decompress<'a>(mut input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
-    let mut magic = Vec::new();
-    input.by_ref().take(6).read_to_end(&mut magic)?;
-    let input = BufReader::with_capacity(BUFFER, io::Cursor::new(magic.clone()).chain(input));
+pub(crate) fn decompress<'a>(input: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
+    let (magic, input) = super::peek(input, 6)?;
+    let input = BufReader::with_capacity(BUFFER, input);
     Ok(match magic[..] {
         [0xfd, b'7', b'z', b'X', b'Z', 0] => Box::new(XzStreams(Some(XzStreams::start(input)?))),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {

@@ -5,10 +5,10 @@ use std::io::{self, Read};
 use std::path::{Component, Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use buildidfs_store::{Blob, RawPath, printable_path};
+use buildidfs_store::{RawPath, printable, printable_path};
 use tar::EntryType;
 
-use super::decompress;
+use super::{Tap, decompress};
 
 /// Any archive may unpack to this much, and a larger one to `RATIO` times its size on top.
 /// Binaries shrink to a quarter, and the most repetitive profiles to a hundredth.
@@ -35,9 +35,9 @@ impl Meter {
 
     /// Counts the archive's own bytes as they are read.
     pub(super) fn watch<'a>(&'a self, input: impl Read + 'a) -> impl Read + 'a {
-        Tap(input, move |read| {
+        Tap(input, move |bytes| {
             if !self.sized {
-                self.packed.set(self.packed.get() + read);
+                self.packed.set(self.packed.get() + bytes.len() as u64);
             }
             Ok(())
         })
@@ -52,16 +52,6 @@ impl Meter {
         Err(io::Error::other(format!(
             "it unpacks to more than {limit}, as a decompression bomb would; if you trust it, raise --max-size"
         )))
-    }
-}
-
-/// Tells its function the length of each read, which may fail it.
-pub(super) struct Tap<R, F: FnMut(u64) -> io::Result<()>>(pub(super) R, pub(super) F);
-
-impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Tap<R, F> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer)?;
-        if buffer.is_empty() { Ok(0) } else { self.1(read as u64).map(|()| read) }
     }
 }
 
@@ -96,7 +86,8 @@ pub(super) fn walk(
     visit: &mut dyn FnMut(Member<'_>) -> Result<()>,
 ) -> Result<()> {
     let (header_room, may_end) = (Cell::new(Some(HEADERS)), Cell::new(false));
-    let mut archive = tar::Archive::new(Tap(CutShort(decompress(input)?), |read| {
+    let mut archive = tar::Archive::new(Tap(CutShort(decompress(input)?), |bytes| {
+        let read = bytes.len() as u64;
         if read == 0 && !may_end.get() {
             return Err(cut_short());
         }
@@ -126,11 +117,7 @@ pub(super) fn walk(
 /// The tar crate quotes the bytes that it stumbles over.
 fn plain(error: io::Error) -> anyhow::Error {
     let text = error.to_string();
-    anyhow::anyhow!(if text.contains("cksum") {
-        "a header is damaged".into()
-    } else {
-        buildidfs_store::printable(text)
-    })
+    anyhow::anyhow!(if text.contains("cksum") { "a header is damaged".into() } else { printable(text) })
 }
 
 fn member(
@@ -181,26 +168,4 @@ fn stays_inside(depth: usize, target: &Path) -> bool {
         _ => None,
     };
     target.components().try_fold(depth, step).is_some()
-}
-
-/// Hashes what is read through it.
-pub(super) struct Checked<R>(R, blake3::Hasher);
-
-impl<R> Checked<R> {
-    pub(super) fn new(input: R) -> Self {
-        Self(input, blake3::Hasher::new())
-    }
-
-    /// What has been read so far.
-    pub(super) fn blob(&self) -> Blob {
-        Blob { hash: self.1.finalize().into(), size: self.1.count() }
-    }
-}
-
-impl<R: Read> Read for Checked<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.read(buffer)?;
-        self.1.update(&buffer[..read]);
-        Ok(read)
-    }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use buildidfs_store::{Blob, RawPath, open_regular, printable_path};
 
-use super::members::Checked;
+use super::stream::Checked;
 use crate::profile::Draft;
 
 /// The most profiles in one archive. Each is held open until the end.

@@ -10,7 +10,7 @@ use buildidfs_store::{Content, RawPath, printable_path};
 use tar::{Builder, EntryType, Header};
 
 use super::index::{FORMAT, Held, INDEX, Index};
-use super::members::Checked;
+use super::stream::{Checked, Tap};
 use super::{Compression, Plan};
 
 /// One time for all members, so that no source is newer than its binary. tar warns of the time 0.
@@ -119,8 +119,8 @@ impl Tar<'_> {
     fn file(&mut self, path: &Path, mode: u32, size: u64, content: impl Read) -> io::Result<()> {
         let mut header = header(EntryType::Regular, mode);
         header.set_size(size);
-        let counted = super::members::Tap(content, |read| {
-            self.done += read;
+        let counted = Tap(content, |bytes| {
+            self.done += bytes.len() as u64;
             (self.progress)(self.done);
             Ok(())
         });

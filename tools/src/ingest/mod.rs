@@ -8,12 +8,11 @@ pub(crate) mod watch;
 
 use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use buildidfs_store::{
     BuildId, Capture, Captured, Companions, ElfError, Error, Origin, ProfileName, RawPath, Refusal, Store,
     SubjectKind, Writer, open_regular, printable_path,
@@ -24,9 +23,6 @@ pub(crate) use tally::{Added, Tally};
 
 use crate::profile::{self, Places, Profile};
 use crate::{archive, ui};
-
-/// The most bytes of a kallsyms; a kernel has some 10 MB of symbols.
-const MAX_KALLSYMS: u64 = 256 << 20;
 
 /// One command's additions. Many threads may use it at once.
 pub(crate) struct Ingest<'a> {
@@ -159,11 +155,7 @@ impl<'a> Ingest<'a> {
 
     /// Takes in the kallsyms of the kernel `id`, which may be another machine's or a guest's.
     pub(crate) fn kallsyms(&self, id: BuildId, path: &Path, modules: Option<&Path>) -> Result<()> {
-        let read = |path: &Path| {
-            let (mut source, mut text) = (archive::decompress(File::open(path)?)?, Vec::new());
-            source.by_ref().take(MAX_KALLSYMS - 1).read_to_end(&mut text)?;
-            (source.read(&mut [0])? == 0).then_some(text).ok_or(anyhow!("larger than the 256 MiB allowed"))
-        };
+        let read = |path: &Path| archive::read_kallsyms(archive::decompress(File::open(path)?)?);
         let named = |path: &Path| read(path).with_context(|| printable_path(path));
         let modules = modules.map(named).transpose()?.unwrap_or_default();
         let fact = self.writer.kallsyms(id, &named(path)?, &modules, Origin::own(path.into()))?;

@@ -8,9 +8,9 @@ use buildidfs_recorder::data::is_profile;
 use buildidfs_store::{BuildId, Error, RawPath, Refusal, Store, Writer};
 
 use super::{Listed, Restored};
-use crate::archive::CacheEntry;
 use crate::archive::members::Member;
 use crate::archive::outputs::Outputs;
+use crate::archive::{CacheEntry, peek};
 use crate::profile::{Places, Profile, take_in};
 
 /// So many refusals mean that it is no archive of perf's.
@@ -23,9 +23,8 @@ pub(super) fn is_inner_archive(path: &RawPath) -> bool {
 
 /// The member's content, if that is a profile.
 fn profile<'a>(member: Member<'a>) -> io::Result<Option<impl Read + 'a>> {
-    let mut start = Vec::new();
-    (&mut *member.content).take(8).read_to_end(&mut start)?;
-    Ok(is_profile(&start).then(|| io::Cursor::new(start).chain(member.content)))
+    let (start, content) = peek(member.content, 8)?;
+    Ok(is_profile(&start).then_some(content))
 }
 
 /// The members that have been read and checked.
