@@ -1,6 +1,7 @@
 //! Entry points for the fuzz targets, one for each parser. Any input may be refused; none may
 //! panic, hang or allocate without bound.
 
+use std::fs::File;
 use std::io::{Cursor, Write};
 
 use buildidfs_store::{Blob, BuildId, ElfInfo, Hash, KernelSymbol, Key, Record, Topic, build_id_of, pack};
@@ -22,12 +23,8 @@ pub fn run(target: &str, input: &[u8]) {
         "archive" => {
             drop(archive::list(Source { input, size: Some(input.len() as u64), limit: Some(16 << 20) }))
         }
-        "core" => {
-            let file = rustix::fs::memfd_create("core", rustix::fs::MemfdFlags::CLOEXEC);
-            let mut file = std::fs::File::from(file.expect("a memory file"));
-            file.write_all(input).expect("room in memory");
-            crate::ingest::core::exercise(&file);
-        }
+        "core" => crate::ingest::core::exercise(&in_memory(input)),
+        "package" => crate::ingest::package::exercise(in_memory(input)),
         "kallsyms" => {
             KernelSymbol::parse_all(input).flatten().for_each(|symbol| assert!(!symbol.name.is_empty()));
             crate::analysis::exercise_text(input);
@@ -42,6 +39,13 @@ pub fn run(target: &str, input: &[u8]) {
         }
         other => panic!("no parser is called {other}"),
     }
+}
+
+fn in_memory(content: &[u8]) -> File {
+    let file = rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC);
+    let mut file = File::from(file.expect("a memory file"));
+    file.write_all(content).expect("room in memory");
+    file
 }
 
 /// Checksums keep most inputs out of the decoder, so the input is also packed against its own start.

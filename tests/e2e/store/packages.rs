@@ -58,21 +58,66 @@ fn debian_packages() {
     }
 }
 
+/// Packs the tree `root` as `app.rpm`, with this kind of payload and this number of a digest.
+fn build_rpm(s: &Sandbox, payload: &str, digest: u8) {
+    s.write("app.spec", "Name: app\nVersion: 1\nRelease: 1\nSummary: app\nLicense: MIT\nAutoReqProv: no\n%description\napp\n%files\n/usr\n");
+    s.sh(&format!(
+        r#"cp -a root copy; rpmbuild -bb app.spec --buildroot $PWD/copy -D "_topdir $PWD/top" -D "_dbpath $PWD/top/db" \
+            -D '_binary_payload {payload}' -D '_binary_filedigest_algorithm {digest}' -D '_build_id_links none'
+        mv top/RPMS/*/*.rpm app.rpm; rm -rf copy"#
+    ))
+    .ok();
+}
+
+const MD5: u8 = 1;
+const SHA_256: u8 = 8;
+
 #[test]
 fn rpm_packages() {
     require!("rpmbuild");
     let (s, id) = installed();
-    s.write("app.spec", "Name: app\nVersion: 1\nRelease: 1\nSummary: app\nLicense: MIT\nAutoReqProv: no\n%description\napp\n%files\n/usr\n");
-    for payload in ["w3.zstdio", "w2.xzdio"] {
-        s.sh(&format!(
-            r#"cp -a root copy; rpmbuild -bb app.spec --buildroot $PWD/copy -D "_topdir $PWD/top" -D "_dbpath $PWD/top/db" \
-                -D '_binary_payload {payload}' -D '_build_id_links none'; mv top/RPMS/*/*.rpm app.rpm; rm -rf copy"#
-        ))
-        .ok();
+    // gzip's level 0 keeps the bytes as they are, so only its checksum can show that one has changed.
+    for (payload, digest) in [("w3.zstdio", SHA_256), ("w2.xzdio", SHA_256), ("w0.gzdio", MD5)] {
+        build_rpm(&s, payload, digest);
         check(&s, &id, "app.rpm");
     }
-    damage(&s.path("app.rpm"), |bytes| bytes[104..112].fill(0xff));
-    s.buildidfs(&["add", "app.rpm"]).exits(1).says("256 MiB");
+}
+
+#[test]
+fn an_rpm_is_not_believed() {
+    require!("rpmbuild");
+    let (s, _) = installed();
+    build_rpm(&s, "w.ufdio", SHA_256);
+    let whole = s.read("app.rpm");
+    let payload = memchr::memmem::find(&whole, b"070701").unwrap();
+    // The signature's size, its second entry's offset and count, and the length of a member's name.
+    for (at, why) in
+        [(104, "256 MiB"), (136, "is damaged"), (140, "is damaged"), (payload + 94, "is damaged")]
+    {
+        s.write("bad", [&whole[..at], b"ffff", &whole[at + 4..]].concat());
+        s.sh("ulimit -d $((512 << 10)); buildidfs add bad").exits(1).says("bad: ").says(why);
+    }
+    s.buildidfs(&["add", "app.rpm"]).ok().says("stored 2 files");
+}
+
+#[test]
+fn a_damaged_ar_or_tar_header_is_a_harmless_error() {
+    let s = Sandbox::new();
+    let member =
+        |name: &str, size: u64| format!("{name:16}{:32}{size:<10}`\n", "0           0     0     644");
+    let deb = format!("!<arch>\n{}2.0\n", member("debian-binary", 4));
+    for (name, size) in [("/99", 0), ("//", 9_999_999_999), ("#1/9999999999", 9_999_999_999)] {
+        s.write("bad", deb.clone() + &member(name, size));
+        s.sh("ulimit -d $((512 << 10)); buildidfs add bad").exits(1).says("bad: ");
+    }
+    s.write("library.a", format!("!<arch>\n{}", member("spin.o/", 0)));
+    s.buildidfs(&["add", "library.a"]).exits(1).says("static library");
+
+    let mut header = tar::Header::new_gnu();
+    header.as_old_mut().name[..4].copy_from_slice(b"\x1b[2J");
+    header.as_old_mut().cksum = *b"no sum\0\0";
+    s.write("bad", header.as_bytes());
+    s.buildidfs(&["add", "bad"]).exits(1).says("\\x1b[2J").omits("\x1b");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Taking in what `add` and `watch` are given: ELF files, trees, packages, profiles and cores.
 
 pub(crate) mod core;
-mod package;
+pub(crate) mod package;
 mod tally;
 mod tree;
 pub(crate) mod watch;
