@@ -41,7 +41,9 @@ pub use build::Build;
 pub use capture::{Capture, Captured, Companions, SourceRoots, Sources};
 pub use content::Content;
 pub use cursor::FileCursor;
-pub use elf::{AltLink, DebugLink, ElfError, ElfInfo, ElfKind, Fingerprints, Target, build_id_of};
+pub use elf::{
+    AltLink, DebugLink, ElfError, ElfInfo, ElfKind, Fingerprints, Segment, Target, build_id_of, segments_of,
+};
 pub use error::{Error, Refusal, Result};
 pub use fact::{Boot, Fact, FileList, Origin, Role};
 pub use filesystem::is_on_network;

@@ -1,6 +1,5 @@
 //! Telling variants of one program from different programs that share a build-id.
 
-use object::elf;
 use serde::{Deserialize, Serialize};
 
 use super::outline::Outline;
@@ -61,11 +60,9 @@ impl Fingerprints {
                 code.add(&[section.address, section.size], read(section.offset, section.size)?);
             }
         }
-        for segment in
-            outline.segments.iter().filter(|load| load.kind == elf::PT_LOAD.0 && kind != ElfKind::Debug)
-        {
+        for segment in outline.segments.iter().filter(|load| load.is_loaded() && kind != ElfKind::Debug) {
             outline.range(segment.offset, segment.size)?;
-            if segment.flags & elf::PF_X.0 != 0 {
+            if segment.is_code() {
                 layout.add(&[segment.offset, segment.address, segment.size], &[]);
                 let headers = outline.headers_end.saturating_sub(segment.offset).min(segment.size);
                 segments.add(&[segment.address], read(segment.offset + headers, segment.size - headers)?);

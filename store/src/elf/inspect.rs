@@ -6,7 +6,7 @@ use std::io::{Read, Seek};
 use object::{Endian, elf};
 
 use super::outline::Outline;
-use super::{AltLink, DebugLink, ElfError, ElfInfo, ElfKind, Fingerprints, stamp, stub};
+use super::{AltLink, DebugLink, ElfError, ElfInfo, ElfKind, Fingerprints, Segment, Target, stamp, stub};
 use crate::{BuildId, Hash, RawPath};
 
 /// The most bytes of a path in a link to a debug file.
@@ -16,6 +16,11 @@ const MAX_PATH: usize = 4096;
 pub fn build_id_of(file: impl Read + Seek) -> Result<Option<BuildId>, ElfError> {
     let (id, sections) = id_and_sections(file)?;
     id.map_or_else(|| sections.map(|()| None), |id| Ok(Some(id)))
+}
+
+/// Reads only the program headers of an ELF file or core, and the machine that it is for.
+pub fn segments_of(file: impl Read + Seek) -> Result<(Vec<Segment>, Target), ElfError> {
+    Outline::of_segments(&object::ReadCache::new(file)).map(|outline| (outline.segments, outline.target))
 }
 
 /// As [`build_id_of`], for a file that has to be whole.

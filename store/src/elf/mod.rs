@@ -10,8 +10,9 @@ mod write;
 use serde::{Deserialize, Serialize};
 
 pub use fingerprint::Fingerprints;
-pub use inspect::build_id_of;
+pub use inspect::{build_id_of, segments_of};
 pub(crate) use inspect::{build_id_of_whole, section_data};
+pub use outline::Segment;
 
 use crate::{BuildId, RawPath};
 

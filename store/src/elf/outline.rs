@@ -60,14 +60,30 @@ impl Section {
 
 /// A program header.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Segment {
-    pub(super) kind: u32,
+pub struct Segment {
+    /// `p_type`.
+    pub kind: u32,
     pub(super) flags: u32,
-    pub(super) offset: u64,
-    pub(super) address: u64,
-    pub(super) size: u64,
+    /// Where it starts in the file.
+    pub offset: u64,
+    /// Where it starts in memory.
+    pub address: u64,
+    /// Its size in the file.
+    pub size: u64,
     pub(super) memory_size: u64,
     pub(super) align: u64,
+}
+
+impl Segment {
+    /// Whether it is loaded into memory.
+    pub fn is_loaded(&self) -> bool {
+        self.kind == elf::PT_LOAD.0
+    }
+
+    /// Whether it is loaded, and may be executed.
+    pub fn is_code(&self) -> bool {
+        self.is_loaded() && self.flags & elf::PF_X.0 != 0
+    }
 }
 
 /// The header and the tables of a file.

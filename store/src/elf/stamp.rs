@@ -96,13 +96,12 @@ pub(crate) fn plan<'data, R: ReadRef<'data>>(
 
 /// Gives a debug file's loaded parts the offsets that their addresses have in the executable.
 fn take_offsets(executable: &[Segment], segments: &mut [Segment], sections: &mut [Section]) {
-    let loads: Vec<&Segment> =
-        executable.iter().filter(|load| load.kind == elf::PT_LOAD.0).take(256).collect();
+    let loads: Vec<&Segment> = executable.iter().filter(|load| load.is_loaded()).take(256).collect();
     let offset_of = |address: u64| {
         let load = loads.iter().find(|load| address.wrapping_sub(load.address) < load.memory_size)?;
         load.offset.checked_add(address.wrapping_sub(load.address))
     };
-    for segment in segments.iter_mut().filter(|segment| segment.kind == elf::PT_LOAD.0) {
+    for segment in segments.iter_mut().filter(|segment| segment.is_loaded()) {
         segment.offset = offset_of(segment.address).unwrap_or(segment.offset);
     }
     for section in sections.iter_mut().filter(|section| section.is_loaded() && !section.has_bytes()) {

@@ -47,6 +47,24 @@ fn an_elf_file_or_core_that_claims_vast_tables() {
 }
 
 #[test]
+fn a_small_core_that_maps_one_page_as_countless_libraries() {
+    let (s, count) = (Sandbox::new(), 200_000);
+    let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>();
+    let ranges = words(&[0x1000, 0x2000, 0]).repeat(count);
+    let files = [words(&[count as u64, 4096]), ranges, b"a\0b\0".repeat(count / 2)].concat();
+    let note = [words(&[5 | (files.len() as u64) << 32]), b"ELIFCORE\0\0\0\0".into(), files].concat();
+
+    // Any program's header will do, with the type of a core and two segments.
+    let mut header = s.read(s.spinner("app", "hot", &[]))[..64].to_vec();
+    (header[0x10], header[0x38]) = (4, 2);
+    header[0x28..0x30].fill(0);
+    let load = words(&[1, 0, 0x1000, 0, 4096, 4096, 0]);
+    let notes = words(&[4, 64 + 2 * 56, 0, 0, note.len() as u64, 0, 0]);
+    s.write("core", [header, load, notes, note].concat());
+    refused(&s, "add core").says("core: ").says("65536 libraries");
+}
+
+#[test]
 fn a_vast_record_configuration_or_kallsyms() {
     let s = Sandbox::new();
     let id = s.added("app");

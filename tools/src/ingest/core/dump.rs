@@ -2,18 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::io::Cursor;
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, bail, ensure};
-use buildidfs_store::RawPath;
-use object::read::elf::{FileHeader, NoteIterator, ProgramHeader};
+use buildidfs_store::{RawPath, Segment, Target, segments_of};
+use object::read::elf::NoteIterator;
 use object::{Endian, Endianness, ReadCache, elf};
 
 /// The most bytes of notes. A thread has some 15 kB of them, and a mapped file some 100.
 const MAX_NOTES: u64 = 1 << 30;
 
-/// The most libraries that are followed in the dynamic linker's list.
-const MAX_LIBRARIES: usize = 65_536;
+/// The most programs and libraries of one process. Each costs a page of memory, and a core only a line.
+const MAX_MODULES: usize = 65_536;
 
 /// How much of a mapped file's start is read: its header, program headers and notes.
 const START: usize = 4096;
@@ -31,47 +32,23 @@ pub(super) struct Module {
     pub(super) start: Vec<u8>,
     /// Whether it is the process's main program.
     pub(super) is_main: bool,
+    has_code: bool,
     ranges: Vec<std::ops::Range<u64>>,
 }
 
-/// A program header, of either class.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Segment {
-    kind: elf::ProgramType,
-    executable: bool,
-    offset: u64,
-    address: u64,
-    size: u64,
-}
-
-/// The program headers of an ELF file, and its word size and byte order.
-fn segments<'data>(data: impl object::ReadRef<'data>) -> Result<(Vec<Segment>, Words)> {
-    fn read<'data, Elf: FileHeader<Endian = Endianness>>(
-        data: impl object::ReadRef<'data>,
-    ) -> Result<(Vec<Segment>, Words)> {
-        let header = Elf::parse(data)?;
-        let endian = header.endian()?;
-        let segment = |segment: &Elf::ProgramHeader| Segment {
-            kind: segment.p_type(endian),
-            executable: segment.p_flags(endian).0 & elf::PF_X.0 != 0,
-            offset: segment.p_offset(endian).into(),
-            address: segment.p_vaddr(endian).into(),
-            size: segment.p_filesz(endian).into(),
-        };
-        let words = Words { size: size_of::<Elf::Word>(), endian };
-        Ok((header.program_headers(endian, data)?.iter().map(segment).collect(), words))
-    }
-    match data.read_bytes_at(4, 1) {
-        Ok([1]) => read::<elf::FileHeader32<Endianness>>(data),
-        _ => read::<elf::FileHeader64<Endianness>>(data),
+impl Module {
+    /// gdb's own dumps leave clean code out altogether, so an ELF header counts as well as code.
+    fn is_binary(&self) -> bool {
+        self.start.starts_with(b"\x7fELF") || (self.has_code && self.start.is_empty())
     }
 }
 
-/// The code segments of the ELF file that starts with `start`. Files that differ in them are not interchangeable.
-pub(super) fn code_segments(start: &[u8]) -> Option<Vec<Segment>> {
-    let (mut segments, _) = segments(start).ok()?;
-    segments.retain(|segment| segment.kind == elf::PT_LOAD && segment.executable);
-    Some(segments)
+/// The offset, address and size of each code segment of the ELF file that starts with `start`.
+/// Files that differ in them are not interchangeable.
+pub(super) fn code_segments(start: &[u8]) -> Option<Vec<(u64, u64, u64)>> {
+    let (segments, _) = segments_of(Cursor::new(start)).ok()?;
+    let code = segments.into_iter().filter(Segment::is_code);
+    Some(code.map(|segment| (segment.offset, segment.address, segment.size)).collect())
 }
 
 /// The size and byte order of the process's words.
@@ -82,6 +59,11 @@ struct Words {
 }
 
 impl Words {
+    fn on(target: Target) -> Self {
+        let endian = if target.big_endian { Endianness::Big } else { Endianness::Little };
+        Self { size: usize::from(target.bits / 8), endian }
+    }
+
     fn of(self, bytes: &[u8]) -> impl Iterator<Item = u64> {
         bytes.chunks_exact(self.size).map(move |word| match (word.try_into(), word.try_into()) {
             (Ok(wide), _) => self.endian.read_u64(wide),
@@ -122,16 +104,16 @@ impl Memory<'_> {
 
     /// Each library's name in the dynamic linker's list, with an address inside the library.
     fn libraries(&self, main: &Module) -> Option<Vec<(RawPath, u64)>> {
-        let (segments, _) = segments(&main.start[..]).ok()?;
-        let first = segments.iter().find(|segment| segment.kind == elf::PT_LOAD)?;
+        let (segments, _) = segments_of(Cursor::new(&main.start)).ok()?;
+        let first = segments.iter().find(|segment| segment.is_loaded())?;
         let bias = main.ranges.first()?.start.wrapping_sub(first.address.wrapping_sub(first.offset));
-        let dynamic = segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC)?;
+        let dynamic = segments.iter().find(|segment| segment.kind == elf::PT_DYNAMIC.0)?;
         let tags = self.read(bias.wrapping_add(dynamic.address), dynamic.size.min(1 << 16) as usize);
         let (_, r_debug) = self.words.pairs(&tags).find(|&(tag, _)| tag == elf::DT_DEBUG.0 as u64)?;
 
         let (mut libraries, mut link) = (Vec::new(), *self.words(r_debug, 2).get(1)?);
         let mut visited = BTreeSet::new();
-        while visited.len() < MAX_LIBRARIES
+        while visited.len() < MAX_MODULES
             && visited.insert(link)
             && let [_, name, dynamic, next] = self.words(link, 4)[..]
         {
@@ -152,42 +134,39 @@ fn mapped_files(files: &[u8], memory: &Memory) -> Result<Vec<Module>> {
         .and_then(|size| files.get(2 * words.size..)?.split_at_checked(size));
     let (table, names) = table.context("its list of mapped files is cut short")?;
 
-    let mut modules: Vec<(Module, bool)> = Vec::new();
+    let mut modules: Vec<Module> = Vec::new();
     for (entry, name) in table.chunks(3 * words.size).zip(names.split(|&byte| byte == 0)) {
         let [start, end, page] = words.of(entry).collect::<Vec<_>>()[..] else { continue };
         let path = RawPath::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name));
         let first = if page == 0 { memory.read(start, START) } else { Vec::new() };
         // Some linkers map a file's first page for several segments, of which only the first starts a module.
-        let continues = modules.last().is_some_and(|(last, _)| {
+        let continues = modules.last().is_some_and(|last| {
             last.path == path && (page > 0 || first.is_empty() || last.start.get(..64) == first.get(..64))
         });
         if !continues {
-            modules.push((
-                Module { path, aliases: BTreeSet::new(), start: first, is_main: false, ranges: Vec::new() },
-                false,
-            ));
+            modules.pop_if(|last| !last.is_binary());
+            ensure!(modules.len() <= MAX_MODULES, "it has more than the {MAX_MODULES} libraries allowed");
+            let (aliases, ranges) = Default::default();
+            modules.push(Module { path, aliases, start: first, is_main: false, has_code: false, ranges });
         }
-        if let Some((module, is_code)) = modules.last_mut() {
+        if let Some(module) = modules.last_mut() {
             module.ranges.push(start..end);
-            *is_code |= memory.loads.get(&start).is_some_and(|load| load.executable);
+            module.has_code |= memory.loads.get(&start).is_some_and(Segment::is_code);
         }
     }
-    // gdb's own dumps leave clean code out altogether, so an ELF header counts as well.
-    let is_module = |(module, is_code): &(Module, bool)| {
-        module.start.starts_with(b"\x7fELF") || (*is_code && module.start.is_empty())
-    };
-    Ok(modules.into_iter().filter(is_module).map(|(module, _)| module).collect())
+    modules.pop_if(|last| !last.is_binary());
+    Ok(modules)
 }
 
 /// The programs and libraries of the process whose core is `file`.
 pub(super) fn modules(file: &File) -> Result<Vec<Module>> {
-    let data = ReadCache::new(file);
-    let (segments, words) = segments(&data).context("its program headers are damaged or cut short")?;
-    let loads = segments.iter().filter(|segment| segment.kind == elf::PT_LOAD);
+    let (segments, target) = segments_of(file).context("cannot read its program headers")?;
+    let (data, words) = (ReadCache::new(file), Words::on(target));
+    let loads = segments.iter().filter(|segment| segment.is_loaded());
     let memory = Memory { file, words, loads: loads.map(|load| (load.address, *load)).collect() };
 
     let (mut files, mut auxv, mut total) = (None, None, 0_u64);
-    for segment in segments.iter().filter(|segment| segment.kind == elf::PT_NOTE) {
+    for segment in segments.iter().filter(|segment| segment.kind == elf::PT_NOTE.0) {
         total = total.saturating_add(segment.size);
         ensure!(total <= MAX_NOTES, "its notes are larger than the 1 GiB allowed");
         let Ok(bytes) = object::ReadRef::read_bytes_at(&data, segment.offset, segment.size) else {
