@@ -25,6 +25,7 @@ pub fn run(target: &str, input: &[u8]) {
         }
         "core" => crate::ingest::core::exercise(&in_memory(input)),
         "package" => crate::ingest::package::exercise(in_memory(input)),
+        "dwarf" => buildidfs_store::exercise_dwarf(input),
         "kallsyms" => {
             KernelSymbol::parse_all(input).flatten().for_each(|symbol| assert!(!symbol.name.is_empty()));
             crate::analysis::exercise_text(input);

@@ -12,6 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
+pub use dwarf::exercise_dwarf;
 pub use sources::{SourceRoots, Sources};
 use stage::Staged;
 
