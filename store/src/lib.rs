@@ -54,7 +54,7 @@ pub use manifest::{Entry, Manifest, SubjectKind};
 pub use map::Bytes;
 pub use mark::{BadName, Claim, Mark, Profile, ProfileName, Topic};
 pub use object::Reader;
-pub use open::{open_regular, open_regular_in};
+pub use open::open_regular;
 pub use record::Record;
 pub use store::Store;
 pub use text::{RawPath, printable, printable_path};

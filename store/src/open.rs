@@ -15,7 +15,7 @@ pub fn open_regular(path: &Path) -> io::Result<(File, Metadata)> {
 }
 
 /// As [`open_regular`], with `root` as the root directory, which no symlink can leave.
-pub fn open_regular_in(root: BorrowedFd, path: &Path) -> io::Result<(File, Metadata)> {
+pub(crate) fn open_regular_in(root: BorrowedFd, path: &Path) -> io::Result<(File, Metadata)> {
     open_resolving(root, path, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)
 }
 

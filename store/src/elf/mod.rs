@@ -71,7 +71,7 @@ pub struct DebugLink {
     /// The file's name.
     pub name: RawPath,
     /// The file's checksum.
-    pub crc: u32,
+    pub(crate) crc: u32,
 }
 
 /// The path and build-id of a dwz file, from `.gnu_debugaltlink`.
@@ -96,7 +96,7 @@ pub struct ElfInfo {
     /// Whether it has a full symbol table.
     pub symtab: bool,
     /// Whether it has a dynamic symbol table.
-    pub dynsym: bool,
+    pub(crate) dynsym: bool,
     /// Whether it has DWARF.
     pub dwarf: bool,
     /// Whether its DWARF may continue in `.dwo` or `.dwp` files.
@@ -108,9 +108,9 @@ pub struct ElfInfo {
     /// Its dwz file.
     pub altlink: Option<AltLink>,
     /// Its own CRC-32, by which a debuglink knows it.
-    pub crc: u32,
+    pub(crate) crc: u32,
     /// The number of bytes that a stamp adds to it.
-    pub stamp_size: u64,
+    pub(crate) stamp_size: u64,
     /// What tells it from other files with the same id.
     pub fingerprints: Fingerprints,
 }
