@@ -149,7 +149,7 @@ fn a_stall_costs_one_timeout_and_is_never_taken_for_a_miss() {
     assert_eq!(absent.unwrap_err().kind(), ErrorKind::NotFound);
 }
 
-/// It waits for 40 s, and so runs only in the long mode.
+/// It waits for up to 40 s, and so runs only in the long mode.
 #[test]
 fn a_miss_is_forgotten() {
     if !crate::faults::is_long() {
