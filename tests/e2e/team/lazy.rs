@@ -149,9 +149,12 @@ fn a_stall_costs_one_timeout_and_is_never_taken_for_a_miss() {
     assert_eq!(absent.unwrap_err().kind(), ErrorKind::NotFound);
 }
 
+/// It waits for up to 40 s, and so runs only in the long mode.
 #[test]
-#[ignore = "waits up to a minute"]
 fn a_miss_is_forgotten() {
+    if !crate::faults::is_long() {
+        return;
+    }
     require!("fuse");
     let team = Team::new();
     let (mount, build) = (team.mount("m"), program(&team.builder, "app", "late", 0));
@@ -215,6 +218,7 @@ fn any_store_is_a_remote_and_a_later_one_stands_in_for_a_broken_one() {
         ["gone", "broken", "sound", "store"].map(|name| format!("--remote={}", loose.path(name).display()));
 
     reader.buildidfs(&["cat", &build.id, &gone]).exits(1).says("no buildidfs store here");
+    reader.buildidfs(&["profiles", &gone]).exits(1).says("no buildidfs store here");
     reader.buildidfs(&["cat", &build.id, &broken]).exits(1).says("is damaged");
     build.is_on(&reader, &[&gone, &broken, &sound]);
     build.is_on(&Sandbox::new(), &[&raw]);

@@ -1,5 +1,7 @@
 //! `push` and `pull`.
 
+use buildidfs_store::Hash;
+
 use super::relay::{Fault, Relay};
 use super::servers::Server;
 use super::{files, program};
@@ -101,11 +103,31 @@ fn a_profile_travels_with_derived_ids_and_its_name_only_when_asked() {
     reader.spinner("app", "newer", &[]);
     reader.sh("buildidfs record --name mine -e cpu-clock:u -- ./app 50").ok();
     let shared = || server.machine.buildidfs(&["report", "-i", "mine", "--sort", "symbol"]).ok();
-    reader.buildidfs(&["push", &server.remote, "mine"]).ok().says("--names moves it");
+    reader.buildidfs(&["push", &server.remote, "mine"]).ok().says("ask for mine with --names");
     shared().prints("nameless");
     reader.buildidfs(&["push", &server.remote, "mine", "--names"]).ok();
     shared().prints("newer");
     server.machine.buildidfs(&["verify"]).ok();
+}
+
+#[test]
+fn the_name_that_was_given_later_wins_whichever_is_pushed_first() {
+    require!("perf-events");
+    let machine = Sandbox::new();
+    for build in ["earlier", "later"] {
+        machine.spinner("app", build, &[]);
+        machine.sh(&format!("buildidfs --store {build} record --name run -e cpu-clock:u -- ./app 50")).ok();
+    }
+    for order in ["earlier later", "later earlier"] {
+        let push =
+            format!("rm -rf team; for s in {order}; do buildidfs --store $s push team --all --names; done");
+        machine.sh(&push).ok();
+        machine
+            .sh("buildidfs --store team report -i run --sort symbol")
+            .ok()
+            .prints("later")
+            .omits("earlier");
+    }
 }
 
 #[test]
@@ -138,6 +160,29 @@ fn a_core_travels_by_name() {
         reader.buildidfs(&["pull"]).arg(machine.path("team")).arg(what).ok();
         app.is_on(&reader, &[]);
     }
+}
+
+#[test]
+fn a_named_core_itself_travels_only_with_its_name() {
+    require!("gdb");
+    let machine = Sandbox::new();
+    let app = program(&machine, "app", "crashing", 0);
+    machine.sh("gdb -q -batch -ex 'break crashing' -ex run -ex 'gcore core' ./app").ok();
+    machine.buildidfs(&["add", "--name", "crash", "core"]).ok();
+    let core = Hash::of(&machine.read("core")).to_string();
+    let arrives = |script: &str| {
+        machine.sh(&format!("rm -rf there; {script}; buildidfs verify there")).ok();
+        app.is_on(&machine, &["--store", "there"]);
+        machine.sh("find there/objects").ok().stdout.contains(&core)
+    };
+    for command in ["buildidfs push there", "buildidfs --store there pull store"] {
+        let outcomes =
+            ["core", "--all", "crash", "--all --names"].map(|what| arrives(&format!("{command} {what}")));
+        assert_eq!(outcomes, [false, false, true, true], "{command}");
+    }
+    assert!(arrives("buildidfs push there core; buildidfs push there core --name other"));
+    machine.buildidfs(&["--store", "there", "profiles", "--json"]).ok().prints("\"core\"");
+    assert!(!arrives("buildidfs rm crash; buildidfs push there --all --names"));
 }
 
 #[test]
@@ -184,6 +229,22 @@ fn pushing_a_removed_id_brings_it_back() {
     machine.buildidfs(&["--store", "other", "pull", "team", &app.id]).exits(1).says("no build-id or profile");
     machine.buildidfs(&["push", "team", "app"]).ok();
     app.is_on(&machine, &["--store", "team"]);
+}
+
+#[test]
+fn a_file_whose_id_was_removed_on_both_sides_is_pushed_and_its_mark_goes_first() {
+    let (server, machine) = (Server::start(&[]), Sandbox::new());
+    let (relay, app) = (Relay::to(server.address, None), program(&machine, "app", "hot", 0));
+    machine.buildidfs(&["push", &server.remote, "app"]).ok();
+    for side in [&machine, &server.machine] {
+        side.buildidfs(&["rm", &app.id]).ok();
+    }
+    machine.buildidfs(&["push", &server.remote_via(&relay.url()), "app"]).ok();
+    app.is_on(&server.machine, &[]);
+    // In the other order, gc could take the new fact for one that was removed.
+    let uploads = relay.requests("PUT /v1/files/");
+    let place = |name| uploads.iter().position(|head| head.contains(name)).unwrap();
+    assert!(place("/marks/removal/") < place("/facts/"), "{uploads:#?}");
 }
 
 #[test]

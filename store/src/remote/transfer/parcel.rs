@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Objects, decoded, marks, newest_marks, removals};
+use super::{Objects, decoded, is_removed, marks, newest_marks, removals};
+use crate::mark::now;
 use crate::remote::{Remote, in_parallel};
 use crate::{
-    Blob, BuildId, Claim, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName, RawPath,
-    Record, Result, Role, Store, Topic,
+    Blob, BuildId, Claim, Entry, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
+    RawPath, Record, Result, Role, Store, Topic,
 };
 
 /// What becomes of a name that the other side has for another profile.
@@ -48,7 +49,8 @@ impl Parcel {
         Ok(found)
     }
 
-    /// Adds a manifest and the files of its ids. Returns it, if the source has it.
+    /// Adds a manifest and the files of its ids, but not the profile or core itself, which goes
+    /// only with a name. Returns the manifest, if the source has it.
     pub fn add_manifest(&mut self, key: &ManifestKey) -> Result<Option<Manifest>> {
         let fragments = decoded(&*self.source, &Prefix::Manifest(*key))?;
         if fragments.is_empty() {
@@ -76,7 +78,7 @@ impl Parcel {
     /// Gives a profile of the source a name on the other side, in place of its own.
     pub fn name_as(&mut self, name: ProfileName, profile: Profile) {
         self.names.clear();
-        self.name(Mark { time: 0, claim: Claim::Name { name, profile: Some(profile) } }, Naming::Always);
+        self.name(Mark { time: now(), claim: Claim::Name { name, profile: Some(profile) } }, Naming::Always);
     }
 
     /// Adds every id and manifest of the source, and with `names` the profiles' names.
@@ -84,7 +86,9 @@ impl Parcel {
         self.everything = true;
         let mut records = decoded(&*self.source, &Prefix::Manifests)?;
         records.extend(decoded(&*self.source, &Prefix::Facts)?);
-        records.retain(|record| !matches!(record, Record::Fact(fact) if self.is_removed(&fact.id)));
+        records.retain(
+            |record| !matches!(record, Record::Fact(fact) if self.removed.contains_key(&fact.id.short())),
+        );
         self.extend(records);
         if names {
             for mark in newest_marks(&*self.source, Topic::Name)? {
@@ -92,6 +96,32 @@ impl Parcel {
             }
         }
         Ok(())
+    }
+
+    /// Takes out of the manifests every profile and core whose name is not in the parcel. They
+    /// hold stacks and memory, so they travel only when they are asked for.
+    pub(super) fn without_unnamed_subjects(mut self) -> Self {
+        let named: BTreeSet<Profile> = self.named().collect();
+        for (key, record) in std::mem::take(&mut self.records) {
+            let Record::Fragment(manifest, mut fragment) = record else {
+                self.records.insert(key, record);
+                continue;
+            };
+            fragment.entries.retain(|entry| match *entry {
+                Entry::Subject { object, .. } => named.contains(&Profile { manifest, object }),
+                _ => true,
+            });
+            let record = Record::Fragment(manifest, fragment);
+            self.records.insert(record.encode().0, record);
+        }
+        self
+    }
+
+    fn named(&self) -> impl Iterator<Item = Profile> {
+        self.names.values().filter_map(|(mark, _)| match mark.claim {
+            Claim::Name { profile, .. } => profile,
+            _ => None,
+        })
     }
 
     fn name(&mut self, mark: Mark, naming: Naming) -> Option<Profile> {
@@ -111,13 +141,17 @@ impl Parcel {
         }
     }
 
-    fn is_removed(&self, id: &BuildId) -> bool {
-        self.removed.contains_key(&id.short())
+    /// An id may have been added again since the parcel was begun, so a removal is looked up afresh.
+    fn is_removed(&self, id: &BuildId) -> Result<bool> {
+        Ok(self.removed.contains_key(&id.short()) && is_removed(&*self.source, id)?)
     }
 
     fn filed(&self, id: &BuildId) -> Result<Vec<Fact>> {
         let mut facts = Vec::new();
-        for filed in std::iter::once(*id).chain(id.unpadded()).filter(|id| !self.is_removed(id)) {
+        for filed in std::iter::once(*id).chain(id.unpadded()) {
+            if self.is_removed(&filed)? {
+                continue;
+            }
             facts.extend(decoded(&*self.source, &Prefix::FactsOf(filed))?.into_iter().filter_map(|record| {
                 match record {
                     Record::Fact(fact) if fact.id.answers_to(id) => Some(*fact),
@@ -157,10 +191,7 @@ impl Parcel {
             Record::Fragment(_, fragment) => Vec::from_iter(fragment.objects()),
             Record::Mark(_) => Vec::new(),
         };
-        let named = self.names.values().filter_map(|(mark, _)| match &mark.claim {
-            Claim::Name { profile, .. } => Some(profile.as_ref()?.object),
-            _ => None,
-        });
+        let named = self.named().map(|profile| profile.object);
         let mut objects: Objects =
             self.records.values().flat_map(of_record).chain(named).map(|blob| (blob, None)).collect();
         let executables = self.facts().filter(|fact| matches!(fact.role, Role::Executable { .. }));
