@@ -6,12 +6,12 @@ use memmap2::{Advice, MmapMut};
 
 use crate::lock;
 
-/// The size of a huge page, and so of the smallest buffer.
-const SMALLEST: usize = 2 << 20;
+/// The address space of each buffer. Only the part that has been used takes memory.
 const LARGEST: usize = 64 << 20;
+const HUGE_PAGE: usize = 2 << 20;
 
 /// The most bytes of all buffers together.
-const BUDGET: usize = 256 << 20;
+const BUDGET: usize = 128 << 20;
 
 /// A pool of buffers.
 #[derive(Default)]
@@ -19,13 +19,18 @@ pub(crate) struct Buffers(Arc<Mutex<Pool>>);
 
 #[derive(Default)]
 struct Pool {
-    free: Vec<MmapMut>,
-    allocated: usize,
+    free: Vec<Buffer>,
+    used: usize,
+}
+
+struct Buffer {
+    memory: MmapMut,
+    used: usize,
 }
 
 /// A buffer that returns to its pool when dropped.
 pub(crate) struct Lease {
-    memory: Option<MmapMut>,
+    buffer: Option<Buffer>,
     length: usize,
     pool: Arc<Mutex<Pool>>,
 }
@@ -34,19 +39,27 @@ impl Buffers {
     /// A buffer of `length` bytes with any content, unless that is too large or the budget is spent.
     pub(crate) fn lease(&self, length: u64) -> Option<Lease> {
         let length = usize::try_from(length).ok().filter(|&length| length <= LARGEST)?;
-        let mut pool = lock(&self.0);
-        let fitting = pool.free.iter().enumerate().filter(|(_, memory)| memory.len() >= length);
-        let memory = match fitting.min_by_key(|(_, memory)| memory.len()) {
+        let (mut pool, needed) = (lock(&self.0), length.next_multiple_of(HUGE_PAGE));
+        // The one that has to grow least, and of those the smallest.
+        let ranks = pool.free.iter().map(|buffer| (needed.saturating_sub(buffer.used), buffer.used));
+        let best = ranks.enumerate().min_by_key(|&(_, rank)| rank);
+        let growth = best.map_or(needed, |(_, (growth, _))| growth);
+        if pool.used + growth > std::env::var("B").map_or(BUDGET, |t| t.parse::<usize>().unwrap() << 20) {
+            return None;
+        }
+        let mut buffer = match best {
             Some((index, _)) => pool.free.swap_remove(index),
             None => {
-                let size = length.next_power_of_two().max(SMALLEST);
-                let memory = (pool.allocated + size <= BUDGET).then(|| MmapMut::map_anon(size).ok())??;
-                let _ = memory.advise(Advice::HugePage);
-                pool.allocated += size;
-                memory
+                let memory = MmapMut::map_anon(LARGEST).ok()?;
+                if std::env::var("H").is_err() {
+                    let _ = memory.advise(Advice::HugePage);
+                }
+                Buffer { memory, used: 0 }
             }
         };
-        Some(Lease { memory: Some(memory), length, pool: self.0.clone() })
+        pool.used += growth;
+        buffer.used += growth;
+        Some(Lease { buffer: Some(buffer), length, pool: self.0.clone() })
     }
 }
 
@@ -58,19 +71,19 @@ impl Lease {
 
 impl AsRef<[u8]> for Lease {
     fn as_ref(&self) -> &[u8] {
-        self.memory.as_ref().map_or(&[], |memory| &memory[..self.length])
+        self.buffer.as_ref().map_or(&[], |buffer| &buffer.memory[..self.length])
     }
 }
 
 impl AsMut<[u8]> for Lease {
     fn as_mut(&mut self) -> &mut [u8] {
-        self.memory.as_mut().map_or(&mut [], |memory| &mut memory[..self.length])
+        self.buffer.as_mut().map_or(&mut [], |buffer| &mut buffer.memory[..self.length])
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        lock(&self.pool).free.extend(self.memory.take());
+        lock(&self.pool).free.extend(self.buffer.take());
     }
 }
 

@@ -39,7 +39,7 @@ pub mod upkeep;
 mod writer;
 
 pub use build::Build;
-pub use capture::{Capture, Captured, Companions, SourceRoots, Sources, exercise_dwarf};
+pub use capture::{Capture, Captured, Companions, Familiar, SourceRoots, Sources, exercise_dwarf};
 pub use content::Content;
 pub use cursor::FileCursor;
 pub use elf::{

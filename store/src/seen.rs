@@ -8,16 +8,20 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::sync::OnceLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::{Buf, BufMut};
 use rustix::fs::OFlags;
 
 use crate::disk::read_small;
-use crate::{BuildId, Encoding, Fact, Hash, Key, Record, Store};
+use crate::{BuildId, ElfKind, Encoding, Fact, Hash, Key, RawPath, Record, Role, Store};
 
-/// A file's identity (16), an id with its length (21), a fact's hash (32), the object's change time (12),
-/// padding, and a checksum (16).
-const SLOT: usize = 128;
+/// A slot holds a file's identity, its [`Note`], zeros, and a checksum.
+const SLOT: usize = 256;
+const CHECKSUM: usize = 16;
 const WAYS: usize = 8;
 const BUCKETS: u64 = 1 << 15;
+
+/// The longest debuglink that a slot has room for.
+const MAX_LINK: usize = 100;
 
 /// A file's device, inode, size and times.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,8 +34,8 @@ impl Identity {
         let changed = UNIX_EPOCH + Duration::new(stat.ctime().try_into().ok()?, stat.ctime_nsec() as u32);
         let times =
             [stat.mtime(), stat.mtime_nsec(), stat.ctime(), stat.ctime_nsec()].map(|time| time as u64);
-        let fields = [[stat.dev(), stat.ino(), stat.len(), 0], times].concat();
-        let hash = Hash::of(&fields.iter().flat_map(|field| field.to_le_bytes()).collect::<Vec<_>>());
+        let fields = [[stat.dev(), stat.ino(), stat.len(), 0], times].map(|row| row.map(u64::to_le_bytes));
+        let hash = Hash::of(fields.as_flattened().as_flattened());
         (changed + tick < SystemTime::now()).then(|| Self(*hash.as_bytes().first_chunk().expect("32 bytes")))
     }
 
@@ -46,17 +50,73 @@ pub(crate) struct Sighting {
     pub(crate) fact: Fact,
 }
 
+/// What the table says of a file.
+pub(crate) struct Note {
+    /// The short form of the id.
+    pub(crate) id: BuildId,
+    fact: Hash,
+    object: Hash,
+    /// The change times of the fact's file and the object's.
+    changed: [i128; 2],
+    pub(crate) bare: Option<Bare>,
+}
+
+/// A trusted executable under its own id, whose fact says all there is to say until a debug file appears.
+pub(crate) struct Bare {
+    pub(crate) debuglink: Option<RawPath>,
+}
+
+impl Bare {
+    fn of(fact: &Fact) -> Option<Self> {
+        let Role::Executable { elf, debug: None, .. } = &fact.role else { return None };
+        let debuglink = elf.debuglink.as_ref().map(|link| link.name.clone());
+        let is_plain = fact.origin.trusted && elf.id == Some(fact.id.short()) && elf.kind != ElfKind::Debug;
+        let fits = debuglink.as_ref().is_none_or(|name| name.as_bytes().len() <= MAX_LINK);
+        (is_plain && fits && !elf.dwarf && !elf.mini_debug).then_some(Self { debuglink })
+    }
+}
+
+impl Note {
+    fn keys(&self) -> [Key; 2] {
+        [Key::Fact(self.id, self.fact), Key::Object(self.object, Encoding::Raw)]
+    }
+
+    fn write(&self, slot: &mut Vec<u8>) {
+        let debuglink = self.bare.as_ref().and_then(|bare| bare.debuglink.as_ref());
+        let debuglink = debuglink.map(RawPath::as_bytes).unwrap_or_default();
+        for field in [self.id.as_bytes(), self.fact.as_bytes(), self.object.as_bytes(), debuglink] {
+            slot.put_u8(field.len() as u8);
+            slot.put_slice(field);
+        }
+        self.changed.iter().for_each(|&time| slot.put_i128_le(time));
+        slot.put_u8(self.bare.is_some().into());
+    }
+
+    fn read(mut slot: &[u8]) -> Option<Self> {
+        let mut field = || {
+            let length = slot.try_get_u8().ok()?;
+            slot.split_off(..usize::from(length))
+        };
+        let id = BuildId::from_bytes(field()?).ok()?;
+        let (fact, object) = (Hash::from_bytes(field()?).ok()?, Hash::from_bytes(field()?).ok()?);
+        let debuglink = Some(field()?).filter(|name| !name.is_empty()).map(RawPath::from_bytes);
+        let changed = [slot.try_get_i128_le().ok()?, slot.try_get_i128_le().ok()?];
+        let bare = (slot.try_get_u8().ok()? != 0).then_some(Bare { debuglink });
+        Some(Self { id, fact, object, changed, bare })
+    }
+}
+
 pub(crate) struct Seen {
     store: Store,
     table: OnceLock<Option<File>>,
 }
 
-fn change_time(stat: &Metadata) -> Vec<u8> {
-    [&stat.ctime().to_le_bytes()[..], &(stat.ctime_nsec() as u32).to_le_bytes()].concat()
+fn change_time(stat: &Metadata) -> i128 {
+    i128::from(stat.ctime()) << 32 | i128::from(stat.ctime_nsec())
 }
 
-fn checksum(slot: &[u8]) -> [u8; 16] {
-    *Hash::of(&slot[..SLOT - 16]).as_bytes().first_chunk().expect("32 bytes")
+fn checksum(slot: &[u8]) -> [u8; CHECKSUM] {
+    *Hash::of(&slot[..SLOT - CHECKSUM]).as_bytes().first_chunk().expect("32 bytes")
 }
 
 impl Seen {
@@ -87,35 +147,42 @@ impl Seen {
         Some(bucket)
     }
 
+    pub(crate) fn note_of(&self, identity: &Identity) -> Option<Note> {
+        let bucket = self.bucket(identity)?;
+        let is_sound = |slot: &&[u8]| slot.starts_with(&identity.0) && slot.ends_with(&checksum(slot));
+        Note::read(&bucket.chunks(SLOT).find(is_sound)?[identity.0.len()..])
+    }
+
+    fn change_times(&self, keys: [Key; 2]) -> Option<[i128; 2]> {
+        let [fact, object] = keys.map(|key| self.store.disk.path(&key).metadata().ok());
+        Some([change_time(&fact?), change_time(&object?)])
+    }
+
+    /// Whether the fact and the object are there, and have not changed since they were noted.
+    pub(crate) fn is_intact(&self, note: &Note) -> bool {
+        self.change_times(note.keys()) == Some(note.changed)
+    }
+
     /// The fact that was noted for this file, and its open object, if that has not changed since.
     pub(crate) fn find(&self, identity: &Identity) -> Option<(Box<Fact>, File)> {
-        let bucket = self.bucket(identity)?;
-        let slot = bucket
-            .chunks(SLOT)
-            .find(|slot| slot.starts_with(&identity.0) && slot.ends_with(&checksum(slot)))?;
-        let id = BuildId::from_bytes(slot[17..37].get(..usize::from(slot[16]))?).ok()?;
-        let key = Key::Fact(id, Hash::from_bytes(&slot[37..69]).ok()?);
-        let Record::Fact(fact) =
-            Record::decode(&key, &read_small(&self.store.disk.path(&key)).ok()??).ok()?
-        else {
+        let (note, disk) = (self.note_of(identity)?, &self.store.disk);
+        let [fact, object] = note.keys();
+        let Record::Fact(fact) = Record::decode(&fact, &read_small(&disk.path(&fact)).ok()??).ok()? else {
             return None;
         };
-        let object = self.store.disk.open_file(&Key::Object(fact.object.hash, Encoding::Raw)).ok()??;
-        (change_time(&object.metadata().ok()?) == slot[69..81]).then_some((fact, object))
+        let object = disk.open_file(&object).ok()??;
+        (change_time(&object.metadata().ok()?) == note.changed[1]).then_some((fact, object))
     }
 
     /// Notes a file whose fact and object are durable.
     pub(crate) fn note(&self, Sighting { identity, fact }: &Sighting) {
         let write = || {
-            let object =
-                std::fs::metadata(self.store.disk.path(&Key::Object(fact.object.hash, Encoding::Raw)))
-                    .ok()?;
-            let id = fact.id.short();
-            let mut slot = [&identity.0[..], &[id.as_bytes().len() as u8], id.as_bytes()].concat();
-            slot.resize(37, 0);
-            slot.extend(fact.key().hash().as_bytes());
-            slot.extend(change_time(&object));
-            slot.resize(SLOT - 16, 0);
+            let (id, object, bare) = (fact.id.short(), fact.object.hash, Bare::of(fact));
+            let mut note = Note { id, fact: fact.key().hash(), object, changed: [0; 2], bare };
+            note.changed = self.change_times(note.keys())?;
+            let mut slot = identity.0.to_vec();
+            note.write(&mut slot);
+            slot.resize(SLOT - CHECKSUM, 0);
             slot.extend(checksum(&slot));
 
             let bucket = self.bucket(identity)?;
@@ -125,5 +192,22 @@ impl Seen {
             self.table()?.write_all_at(&slot, identity.bucket() + (way * SLOT) as u64).ok()
         };
         write();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_note_fits_its_slot_and_reads_back() {
+        let (hash, name) = (Hash::of(b""), RawPath::from_bytes([b'x'; MAX_LINK]));
+        let bare = Some(Bare { debuglink: Some(name.clone()) });
+        let mut bytes = Vec::new();
+        Note { id: BuildId::derived(&hash), fact: hash, object: hash, changed: [-1, 2], bare }
+            .write(&mut bytes);
+        assert!(size_of::<Identity>() + bytes.len() + CHECKSUM <= SLOT);
+        let note = Note::read(&bytes).unwrap();
+        assert_eq!((note.object, note.changed, note.bare.unwrap().debuglink), (hash, [-1, 2], Some(name)));
     }
 }

@@ -16,3 +16,8 @@ mod server;
 mod ui;
 
 pub use cli::{definition, main};
+
+/// Locks a mutex whose value is valid between any two statements, so that a panic elsewhere is no obstacle.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -67,6 +67,29 @@ impl Found {
     }
 }
 
+/// Where the debug file of the binary at `path` may lie, in the order in which gdb looks.
+pub(super) fn debug_paths(
+    debug_dirs: &[PathBuf],
+    path: &RawPath,
+    debuglink: Option<&RawPath>,
+    id: Option<BuildId>,
+) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    if let Some((name, dir)) = debuglink.zip(path.as_path().parent()) {
+        let below = dir.strip_prefix("/").unwrap_or(dir);
+        let dirs =
+            [dir.into(), dir.join(".debug")].into_iter().chain(debug_dirs.iter().map(|d| d.join(below)));
+        paths.extend(dirs.map(|dir: PathBuf| dir.join(name.as_path())));
+    }
+    paths.extend(by_id(debug_dirs, id));
+    paths
+}
+
+fn by_id(debug_dirs: &[PathBuf], id: Option<BuildId>) -> Vec<PathBuf> {
+    let Some((first, rest)) = id.map(|id| id.split()) else { return Vec::new() };
+    debug_dirs.iter().map(|dir| dir.join(format!(".build-id/{first}/{rest}.debug"))).collect()
+}
+
 /// The search for one binary's companions.
 struct Search<'a> {
     writer: &'a Writer,
@@ -115,24 +138,8 @@ impl Search<'_> {
         self.debug_dirs.iter().any(|dir| path.starts_with(dir))
     }
 
-    fn by_id(&self, id: Option<BuildId>) -> Vec<PathBuf> {
-        let Some((first, rest)) = id.map(|id| id.split()) else { return Vec::new() };
-        self.debug_dirs.iter().map(|dir| dir.join(format!(".build-id/{first}/{rest}.debug"))).collect()
-    }
-
     fn debug_file(&self, binary: &Staged) -> Result<Option<(Staged, Origin)>> {
-        let (elf, mut paths) = (&binary.elf, Vec::new());
-        if let Some((link, dir)) = elf.debuglink.as_ref().zip(self.owner.path.as_path().parent()) {
-            let below = dir.strip_prefix("/").unwrap_or(dir);
-            let dirs = [dir.into(), dir.join(".debug")]
-                .into_iter()
-                .chain(self.debug_dirs.iter().map(|d| d.join(below)));
-            paths.extend(dirs.map(|dir: PathBuf| dir.join(link.name.as_path())));
-        }
-        // Most binaries have no debug file, and are not worth a second look.
-        let by_id: Vec<_> =
-            self.by_id(elf.id).into_iter().filter(|path| self.root.is_some() || path.exists()).collect();
-        paths.extend_from_slice(&by_id);
+        let elf = &binary.elf;
         let fits = |debug: &Staged, by_checksum: bool| {
             let linked = elf.debuglink.as_ref().is_some_and(|link| link.crc == debug.elf.crc);
             let useful = debug.object != binary.object && (debug.elf.dwarf || debug.elf.symtab);
@@ -140,21 +147,28 @@ impl Search<'_> {
         };
         // A checksum that does not match may mean another build with the same id, so the id alone
         // counts only for a binary without a debuglink, or in the system's debug directories.
-        let linked = match elf.debuglink {
-            Some(_) => self.first(&paths, elf.id, |debug| fits(debug, true))?,
-            None => None,
-        };
-        linked.map_or_else(|| self.first(&by_id, elf.id, |debug| fits(debug, false)), |found| Ok(Some(found)))
+        let mut found = None;
+        if let Some(link) = &elf.debuglink {
+            let paths = debug_paths(self.debug_dirs, &self.owner.path, Some(&link.name), elf.id);
+            found = self.first(&paths, elf.id, |debug| fits(debug, true))?;
+        }
+        if found.is_none() {
+            found = self.first(&by_id(self.debug_dirs, elf.id), elf.id, |debug| fits(debug, false))?;
+        }
+        Ok(found)
     }
 
     fn alt_file(&self, holder: &Staged, origin: &Origin) -> Result<Option<(Staged, Origin)>> {
-        let Some(link) = &holder.elf.altlink else { return Ok(None) };
-        let (path, mut paths) = (origin.path.as_path(), Vec::new());
+        // `strip` keeps the link, which is of no use without the DWARF that refers to it.
+        let Some(link) = holder.elf.altlink.as_ref().filter(|_| holder.elf.dwarf) else { return Ok(None) };
+        let path = origin.path.as_path();
         // A relative path starts where the debug file really is, which a `.build-id` link hides.
         let is_relative = link.path.as_path().is_relative();
         let real = (is_relative && self.root.is_none()).then(|| path.canonicalize().ok()).flatten();
         let beside = real.as_deref().into_iter().chain([path]).filter_map(Path::parent);
-        paths.extend(beside.map(|dir| dir.join(link.path.as_path())).chain(self.by_id(Some(link.id))));
+        let paths = Vec::from_iter(
+            beside.map(|dir| dir.join(link.path.as_path())).chain(by_id(self.debug_dirs, Some(link.id))),
+        );
         self.first(&paths, Some(link.id), |alt| Ok(alt.elf.kind == ElfKind::Debug))
     }
 

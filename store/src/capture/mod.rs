@@ -2,6 +2,7 @@
 
 mod companions;
 mod dwarf;
+mod familiar;
 mod sources;
 mod stage;
 
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 pub use dwarf::exercise_dwarf;
+pub use familiar::Familiar;
 pub use sources::{SourceRoots, Sources};
 use stage::Staged;
 
@@ -86,15 +88,6 @@ impl Writer {
         let stat = how.stat.cloned().map_or_else(|| file.metadata().map_err(unreadable), Ok)?;
         let staged = self.stage(file, &stat, &how.path, |id| check_id(how, id))?;
         self.take(staged, Origin::new(how.path.clone(), stat.uid()), stat.modified().ok(), how)
-    }
-
-    /// As [`Writer::capture`], without opening the file that `how.stat` describes. Gives none
-    /// unless it was taken in before and has not changed.
-    pub fn capture_unchanged(&self, how: &Capture) -> Result<Option<Captured>> {
-        let Some((stat, staged)) = how.stat.and_then(|stat| Some((stat, self.recall(stat)?))) else {
-            return Ok(None);
-        };
-        self.take(staged, Origin::new(how.path.clone(), stat.uid()), stat.modified().ok(), how).map(Some)
     }
 
     /// As [`Writer::capture`], for bytes that are no file of their own. The owner is that in

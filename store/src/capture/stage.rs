@@ -41,7 +41,7 @@ impl Staged {
 
 impl Writer {
     /// The file that has `stat`, if it was taken in before, and neither it nor its object has changed.
-    pub(super) fn recall(&self, stat: &Metadata) -> Option<Staged> {
+    fn recall(&self, stat: &Metadata) -> Option<Staged> {
         let (fact, object) = self.seen.find(&Identity::of(stat)?)?;
         Some(Staged {
             object: fact.object,

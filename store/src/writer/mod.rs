@@ -50,7 +50,7 @@ impl Writer {
         }
     }
 
-    /// Suits the writer to many files that will not be read soon. They pass through up to 256 MiB
+    /// Suits the writer to many files that will not be read soon. They pass through up to 128 MiB
     /// of memory instead of the page cache, and one that the store has is not written at all.
     #[must_use]
     pub fn in_bulk(self) -> Self {

@@ -14,15 +14,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use buildidfs_store::{
-    BuildId, Capture, Captured, Companions, ElfError, Error, Origin, ProfileName, RawPath, Refusal, Store,
-    SubjectKind, Writer, open_regular, printable_path,
+    BuildId, Capture, Captured, Companions, ElfError, Error, Familiar, Origin, ProfileName, RawPath, Refusal,
+    Store, SubjectKind, Writer, open_regular, printable_path,
 };
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 pub(crate) use tally::{Added, Tally};
 
 use crate::profile::{self, Places, Profile};
-use crate::{archive, ui};
+use crate::{archive, lock, ui};
 
 /// One command's additions. Many threads may use it at once.
 pub(crate) struct Ingest<'a> {
@@ -31,6 +31,8 @@ pub(crate) struct Ingest<'a> {
     writer: Writer,
     progress: ProgressBar,
     tally: Mutex<Tally>,
+    /// The files that seem to be stored already, each with its path and size.
+    familiar: Mutex<Vec<(Familiar, PathBuf, u64)>>,
 }
 
 /// Whether an error is the store's, so that going on to the next file is of no use.
@@ -38,31 +40,31 @@ fn is_fatal(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Error>().is_some_and(|error| !matches!(error, Error::Refused { .. }))
 }
 
-/// Puts the path that the user gave into a refusal.
-fn as_named(error: Error, path: &Path) -> Error {
-    match error {
-        Error::Refused { reason, .. } => Error::Refused { path: path.into(), reason },
-        other => other,
+/// Runs `job` on more threads than cores, so that some copy while others wait for the disk.
+fn in_parallel(paths: &[PathBuf], job: impl Fn(&Path) -> Result<()> + Sync) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
     }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(14)
+        + std::env::var("T").map_or(2, |t| t.parse().unwrap());
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
+    pool.install(|| paths.par_iter().with_max_len(1).try_for_each(|path| job(path)))
 }
 
 impl<'a> Ingest<'a> {
     pub(crate) fn new(store: &'a Store, places: &'a Places, progress: ProgressBar) -> Self {
-        Self { store, places, writer: store.writer().in_bulk(), progress, tally: Mutex::default() }
+        let writer = store.writer().in_bulk();
+        Self { store, places, writer, progress, tally: Mutex::default(), familiar: Mutex::default() }
     }
 
     fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tally)
     }
 
     /// Takes in what the user named. Whatever is of no use is said and counted; only a failure
     /// of the store itself is an error.
     pub(crate) fn all(&self, paths: &[PathBuf]) -> Result<()> {
-        // More threads than cores, so that some copy while others wait for the disk.
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(14)
-            + std::env::var("T").map_or(2, |t| t.parse().unwrap());
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
-        pool.install(|| paths.par_iter().with_max_len(1).try_for_each(|path| self.named(path)))
+        in_parallel(paths, |path| if self.recognises(path) { Ok(()) } else { self.named(path) })
     }
 
     fn named(&self, path: &Path) -> Result<()> {
@@ -77,9 +79,6 @@ impl<'a> Ingest<'a> {
     }
 
     fn whatever(&self, path: &Path) -> Result<()> {
-        if self.unchanged(path)? {
-            return Ok(());
-        }
         let name = || printable_path(path);
         let (file, stat) = match open_regular(path) {
             Err(_) if profile::is_profile(path) => return self.profile(path),
@@ -101,19 +100,39 @@ impl<'a> Ingest<'a> {
             .map_err(|error| if error.is::<Error>() { error } else { error.context(name()) })
     }
 
-    /// Counts a file that an earlier command took in, without opening it. Says whether it is one.
-    fn unchanged(&self, path: &Path) -> Result<bool, Error> {
-        let Ok(found) = path.symlink_metadata() else { return Ok(false) };
-        let is_link = found.is_symlink();
-        let Ok(stat) = (if is_link { path.metadata() } else { Ok(found) }) else { return Ok(false) };
-        let captured = self.writer.capture_unchanged(&self.how(path, is_link, &stat));
-        let Some(captured) = captured.map_err(|error| as_named(error, path))? else { return Ok(false) };
-        self.count(&captured, path.into()).map(|()| true)
+    /// Sets aside a file that an earlier command took in, without opening it. Says whether it is one.
+    fn recognises(&self, path: &Path) -> bool {
+        let recognise = || {
+            let found = path.symlink_metadata().ok()?;
+            let is_link = found.is_symlink();
+            let stat = if is_link { path.metadata().ok()? } else { found };
+            Some((self.writer.recognise(&self.how(path, is_link, &stat))?, path.to_owned(), stat.len()))
+        };
+        recognise().map(|file| lock(&self.familiar).push(file)).is_some()
+    }
+
+    /// Counts the files that were set aside, and takes in again those that the store has lost.
+    fn confirm_familiar(&self) -> Result<()> {
+        let files = std::mem::take(&mut *lock(&self.familiar));
+        let stored = self.writer.confirm(&Vec::from_iter(files.iter().map(|(file, ..)| file)));
+        let mut lost = Vec::new();
+        for ((file, path, size), is_stored) in files.into_iter().zip(stored) {
+            if is_stored {
+                self.tally().added.push(Added::familiar(&file, (&path).into(), size));
+            } else {
+                lost.push(path);
+            }
+        }
+        in_parallel(&lost, |path| self.named(path))
     }
 
     fn elf(&self, file: &File, stat: &Metadata, path: &Path) -> Result<(), Error> {
         let captured = self.writer.capture(file, &self.how(path, path.is_symlink(), stat));
-        self.count(&captured.map_err(|error| as_named(error, path))?, path.into())
+        let captured = captured.map_err(|error| match error {
+            Error::Refused { reason, .. } => Error::Refused { path: path.into(), reason },
+            other => other,
+        })?;
+        self.count(&captured, path.into())
     }
 
     fn how<'b>(&'b self, path: &Path, is_link: bool, stat: &'b Metadata) -> Capture<'b> {
@@ -188,6 +207,7 @@ impl<'a> Ingest<'a> {
 
     /// Makes it all durable, and gives what may now be reported as stored.
     pub(crate) fn finish(self) -> Result<Tally> {
+        self.confirm_familiar()?;
         self.progress.set_message("syncing");
         self.writer.commit()?;
         self.progress.finish_and_clear();

@@ -1,6 +1,6 @@
 //! What an `add` came to.
 
-use buildidfs_store::{BuildId, Entry, Fact, Manifest, ManifestKey, RawPath};
+use buildidfs_store::{BuildId, Entry, Fact, Familiar, Manifest, ManifestKey, RawPath};
 use serde::Serialize;
 
 use crate::config::Size;
@@ -20,6 +20,10 @@ pub(crate) struct Added {
 impl Added {
     pub(super) fn of(fact: &Fact, path: RawPath, new: Option<bool>) -> Self {
         Self { path, id: fact.id, kind: fact.role.name(), size: fact.object.size, new }
+    }
+
+    pub(super) fn familiar(file: &Familiar, path: RawPath, size: u64) -> Self {
+        Self { path, id: file.id(), kind: "executable", size, new: Some(false) }
     }
 }
 

@@ -45,7 +45,7 @@ impl Ingest<'_> {
 
     /// Takes in a file that the user did not name, if it is an ELF file or a compressed module.
     pub(super) fn found(&self, path: &Path) -> Result<()> {
-        if self.unchanged(path)? {
+        if self.recognises(path) {
             return Ok(());
         }
         let (file, stat) = open_regular(path).with_context(|| printable_path(path))?;

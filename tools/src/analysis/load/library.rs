@@ -1,6 +1,6 @@
 //! The files that a profile may use: those that its manifest pins, and those that prove to be the ones that ran.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use buildidfs_recorder::data::{self, Header, ObjectId, ObjectKind};
 use buildidfs_store::remote::Ask;
@@ -39,7 +39,7 @@ impl<'a> Library<'a> {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.state)
     }
 
     fn extend(&self, more: Manifest) {
