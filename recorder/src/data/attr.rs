@@ -1,6 +1,7 @@
 //! `perf_event_attr`: what an event counts, and what its samples hold.
 
 use super::bytes::ByteOrder;
+use super::names;
 
 /// The bits of [`Attr::sample_type`], named as in perf_event_open(2).
 #[allow(missing_docs)]
@@ -33,29 +34,23 @@ pub mod sample_type {
 }
 
 /// The bits of [`Attr::read_format`], named as in perf_event_open(2).
-#[allow(missing_docs)]
-pub mod read_format {
-    pub const TOTAL_TIME_ENABLED: u64 = 1 << 0;
-    pub const TOTAL_TIME_RUNNING: u64 = 1 << 1;
-    pub const ID: u64 = 1 << 2;
-    pub const GROUP: u64 = 1 << 3;
-    pub const LOST: u64 = 1 << 4;
+pub(crate) mod read_format {
+    pub(crate) const TOTAL_TIME_ENABLED: u64 = 1 << 0;
+    pub(crate) const TOTAL_TIME_RUNNING: u64 = 1 << 1;
+    pub(crate) const ID: u64 = 1 << 2;
+    pub(crate) const GROUP: u64 = 1 << 3;
+    pub(crate) const LOST: u64 = 1 << 4;
 }
 
 /// The largest attr that perf 6.1 accepts.
-const PORTABLE_SIZE: usize = 128;
+pub(crate) const PORTABLE_ATTR_SIZE: usize = 128;
 const SIZE: std::ops::Range<usize> = 4..8;
 const FLAGS: usize = 40;
-
-const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches branch-misses \
-    bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
-const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
-    major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
 
 /// An event's `perf_event_attr`, of any size. Fields newer than this code are kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attr {
-    /// Little-endian, with the size field cleared, and no zero word past `PORTABLE_SIZE` at its end.
+    /// Little-endian, with the size field cleared, and no zero word past `PORTABLE_ATTR_SIZE` at its end.
     bytes: Vec<u8>,
 }
 
@@ -68,7 +63,7 @@ impl Attr {
     pub(super) fn decode(bytes: &[u8], order: ByteOrder) -> Self {
         let used = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         let mut bytes = bytes.to_vec();
-        bytes.resize(used.next_multiple_of(8).max(PORTABLE_SIZE), 0);
+        bytes.resize(used.next_multiple_of(8).max(PORTABLE_ATTR_SIZE), 0);
         bytes[SIZE].fill(0);
         convert(&mut bytes, order);
         Self { bytes }
@@ -89,7 +84,7 @@ impl Attr {
 
     /// Whether perf 6.1 can read this attr.
     pub fn is_portable(&self) -> bool {
-        self.size() == PORTABLE_SIZE
+        self.size() == PORTABLE_ATTR_SIZE
     }
 
     #[inline]
@@ -176,10 +171,10 @@ impl Attr {
     /// A name for an event that the profile does not name.
     pub(super) fn default_name(&self) -> String {
         let (kind, config) = (self.kind(), self.config());
-        let known = [HARDWARE_NAMES, SOFTWARE_NAMES].get(kind as usize).copied().unwrap_or_default();
+        let known = [names::HARDWARE, names::SOFTWARE].get(kind as usize).copied().unwrap_or_default();
         // The upper half of a hardware event's number chooses among the PMUs of a hybrid CPU.
-        let name = match known.split(' ').nth(config as u32 as usize) {
-            Some(name) if !name.is_empty() => name.to_owned(),
+        let name = match known.get(config as u32 as usize) {
+            Some(spellings) => spellings[0].to_owned(),
             _ if kind == 4 => format!("raw {config:#x}"),
             _ => format!("type {kind}, config {config:#x}"),
         };

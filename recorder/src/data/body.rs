@@ -10,7 +10,7 @@ use super::{CpuMode, Events, Sample, SampleId};
 
 /// One bit means "data" in a mapping, "exec" in a name, and "made up by perf" in a fork.
 const MISC_VARIANT: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+pub(crate) const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
 const KSYMBOL_UNREGISTER: u16 = 1;
 const PROT_READ: u32 = 1;

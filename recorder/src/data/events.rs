@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::attr::sample_type::{ADDR, CPU, ID, IDENTIFIER, IP, STREAM_ID, TID, TIME};
 use super::bytes::{ByteOrder, Cursor};
 use super::record::{RECORD_HEADER, kind};
-use super::{Attr, Cause, Error, Record};
+use super::{Attr, Cause, Error, PORTABLE_ATTR_SIZE, Record};
 
 /// One event that was recorded.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -156,7 +156,7 @@ impl Events {
 
     /// The one size in which a file holds all its attrs.
     pub(super) fn attr_size(&self) -> usize {
-        self.iter().map(|event| event.attr.size()).max().unwrap_or(128)
+        self.iter().map(|event| event.attr.size()).max().unwrap_or(PORTABLE_ATTR_SIZE)
     }
 }
 

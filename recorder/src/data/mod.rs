@@ -10,6 +10,7 @@ mod features;
 mod header;
 mod input;
 mod model;
+pub(crate) mod names;
 mod ordered;
 mod reader;
 mod record;
@@ -17,7 +18,9 @@ mod sample;
 mod source;
 mod writer;
 
-pub use attr::{Attr, read_format, sample_type};
+pub use attr::{Attr, sample_type};
+pub(crate) use attr::{PORTABLE_ATTR_SIZE, read_format};
+pub(crate) use body::MISC_MMAP_BUILD_ID;
 pub use body::{Backing, Body, Comm, FileId, Inode, Ksymbol, Mmap, Task};
 pub use bytes::{ByteOrder, Words};
 pub use error::{Cause, Error};

@@ -7,14 +7,11 @@ use super::counters::{Purpose, Purposes};
 use super::echoes::Echoes;
 use super::notice::{News, Notice};
 use super::ring::{self, Memory, Ring};
-use crate::data::{Events, kind};
+use crate::data::{Events, MISC_MMAP_BUILD_ID, kind};
 
 /// The two records of a mapping are written back to back. One that is still alone after this long
 /// comes from a thread that had only one of the events yet.
 const PATIENCE: Duration = Duration::from_millis(50);
-
-/// The bit of a record's `misc` that says that a mapping has a build-id.
-const HAS_BUILD_ID: u16 = 1 << 14;
 
 /// A mapping that waits for its other record, and since when.
 type Waiting = Option<(Notice, Instant)>;
@@ -88,10 +85,11 @@ fn decode(layout: &Events, purposes: &Purposes, raw: ring::Raw<'_>) -> Option<(N
     let trailer = record.sample_id();
     let (purpose, _) = *purposes.get(&trailer.id)?;
     let notice =
-        if purpose == Purpose::Inodes && raw.kind() == kind::MMAP2 && record.misc() & HAS_BUILD_ID != 0 {
+        if purpose == Purpose::Inodes && raw.kind() == kind::MMAP2 && record.misc() & MISC_MMAP_BUILD_ID != 0
+        {
             // Many kernels leave the bit set for every event after the first that asked for build-ids.
             let mut mended = raw.0.to_vec();
-            mended[4..6].copy_from_slice(&(record.misc() & !HAS_BUILD_ID).to_ne_bytes());
+            mended[4..6].copy_from_slice(&(record.misc() & !MISC_MMAP_BUILD_ID).to_ne_bytes());
             Notice::of(&layout.record(&mended).ok()?.parse().ok()?, trailer)?
         } else {
             Notice::of(&record.parse().ok()?, trailer)?
@@ -157,7 +155,7 @@ mod tests {
     #[test]
     fn a_mappings_two_records_are_joined_even_if_the_kernel_mislabels_one() {
         let (mut listener, id) = (listener(), BuildId::from_bytes(&[3; 20]).unwrap());
-        for misc in [0, HAS_BUILD_ID] {
+        for misc in [0, MISC_MMAP_BUILD_ID] {
             let size = send(&mut listener, BY_ID, &map(Backing::Id(id)), 0)
                 + send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), misc);
             assert_eq!(size as u32, crate::live::counters::SHORTEST_MAPPING);

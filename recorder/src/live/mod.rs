@@ -27,6 +27,8 @@ mod testing;
 mod watcher;
 mod workload;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use capture::{Captures, Keeping, Missed, is_inode, own_vdso};
 pub use cpus::Cpus;
 pub use error::Error;
@@ -34,3 +36,8 @@ pub use kernel::kernel_id;
 pub use options::{Clock, Options, Rate, RingSize, Stacks, Target};
 pub use perf_clock::perf_clock;
 pub use session::{Recording, Summary};
+
+/// Locks `mutex`, even if a thread has panicked under it: the profile is still worth finishing.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

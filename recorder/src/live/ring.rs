@@ -135,11 +135,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
         #[test]
         fn every_record_is_read_once_or_counted_as_lost(
             start in prop_oneof![0..64_u64, u64::MAX / 8 - 64..u64::MAX / 8],

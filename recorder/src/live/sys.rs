@@ -16,9 +16,7 @@ use rustix::mm::{MapFlags, ProtFlags};
 use rustix::process::{Resource, Rlimit};
 
 use super::ring::Memory;
-
-/// The largest attr that perf 6.1 accepts in a file.
-const ATTR_SIZE: usize = 128;
+use crate::data::PORTABLE_ATTR_SIZE as ATTR_SIZE;
 
 fn checked(result: impl Into<i64>) -> io::Result<i32> {
     match result.into() {

@@ -2,7 +2,7 @@
 
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::capture::Catcher;
 use super::listener::Listener;
+use super::lock;
 use super::sys::{self, MappedRing};
 
 /// Mappings come in bursts, and a workload that finds the thread pausing does not pay for waking it.
@@ -40,7 +41,7 @@ impl Watcher {
     /// Starts the thread, which `wakers` wake, and waits until it runs.
     pub(super) fn start(watch: Watch, wakers: Vec<OwnedFd>) -> io::Result<Self> {
         let watch = Arc::new(Mutex::new(watch));
-        let ((ended, end), (ready, is_ready)) = (io::pipe()?, crossbeam_channel::bounded::<()>(0));
+        let ((ended, end), (ready, is_ready)) = (io::pipe()?, mpsc::channel::<()>());
         let shared = watch.clone();
         let thread = thread::Builder::new().name("watch".into()).spawn(move || {
             sys::hurry_this_thread();
@@ -66,11 +67,6 @@ impl Watcher {
     pub(super) fn lock(&self) -> MutexGuard<'_, Watch> {
         lock(&self.watch)
     }
-}
-
-/// Locks `mutex`, even if a thread has panicked under it: the profile is still worth finishing.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Drop for Watcher {

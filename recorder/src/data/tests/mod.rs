@@ -8,16 +8,11 @@ mod round_trip;
 use std::fs::File;
 use std::io::{Read, Seek};
 
-use proptest::test_runner::{Config, RngSeed};
-
 use super::sample_type::{IP, TID, TIME};
 use super::*;
+use crate::seeded;
 
 const SAMPLE_ID_ALL: u64 = 1 << 18;
-
-fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() }
-}
 
 /// An attr with the given words, by their offsets.
 fn attr(words: &[(usize, u64)]) -> Attr {

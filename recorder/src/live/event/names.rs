@@ -4,36 +4,7 @@ use perf_event_open_sys::bindings::{
     PERF_TYPE_HARDWARE, PERF_TYPE_HW_CACHE, PERF_TYPE_RAW, PERF_TYPE_SOFTWARE,
 };
 
-/// Each table lists the spellings of a value at the value's index.
-type Table = &'static [&'static [&'static str]];
-
-const HARDWARE: Table = &[
-    &["cycles", "cpu-cycles"],
-    &["instructions"],
-    &["cache-references"],
-    &["cache-misses"],
-    &["branches", "branch-instructions"],
-    &["branch-misses"],
-    &["bus-cycles"],
-    &["stalled-cycles-frontend", "idle-cycles-frontend"],
-    &["stalled-cycles-backend", "idle-cycles-backend"],
-    &["ref-cycles"],
-];
-
-const SOFTWARE: Table = &[
-    &["cpu-clock"],
-    &["task-clock"],
-    &["page-faults", "faults"],
-    &["context-switches", "cs"],
-    &["cpu-migrations", "migrations"],
-    &["minor-faults"],
-    &["major-faults"],
-    &["alignment-faults"],
-    &["emulation-faults"],
-    &["dummy"],
-    &["bpf-output"],
-    &["cgroup-switches"],
-];
+use crate::data::names::{HARDWARE, SOFTWARE, Table};
 
 const CACHES: Table =
     &[&["L1-dcache"], &["L1-icache"], &["LLC"], &["dTLB"], &["iTLB"], &["branch"], &["node"]];

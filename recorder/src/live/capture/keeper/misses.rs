@@ -4,7 +4,7 @@ use buildidfs_store::{BuildId, Entry, Error, Manifest, Refusal};
 
 use super::{Keeper, Missed};
 use crate::live::capture::{Reason, Ticket, Verdict};
-use crate::live::watcher::lock;
+use crate::live::lock;
 
 impl Keeper {
     /// Ends a capture without its file, unless it has ended already.

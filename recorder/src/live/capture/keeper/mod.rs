@@ -25,8 +25,8 @@ use self::pool::Pool;
 pub(in crate::live) use self::pool::Urgency;
 use super::proof::Version;
 use super::{Reason, Ticket, Verdict};
+use crate::live::lock;
 use crate::live::notice::Claim;
-use crate::live::watcher::lock;
 
 /// How often gc is told that the manifest is in use. It spares only what was used within its grace period.
 const USE_INTERVAL: Duration = Duration::from_secs(600);

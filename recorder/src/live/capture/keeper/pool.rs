@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::live::watcher::lock;
+use crate::live::lock;
 
 /// Enough that a few huge files do not keep small ones waiting.
 const THREADS: usize = 4;
