@@ -25,6 +25,11 @@ impl Output {
     /// Opens `path`, or standard output.
     pub(super) fn open(path: Option<&Path>) -> Result<Self, Error> {
         let name = path.unwrap_or(Path::new("standard output"));
+        let failed = |source| Error::Output { path: name.into(), source };
+        // A symbolic link stays, and the file that it leads to is replaced: it may be /dev/stdout.
+        let is_link_to_file = |path: &&Path| path.is_symlink() && path.is_file();
+        let target = path.filter(is_link_to_file).map(fs::canonicalize).transpose().map_err(failed)?;
+        let path = target.as_deref().or(path);
         let opened = match path.map(|path| (path, fs::metadata(path))) {
             None => io::stdout().as_fd().try_clone_to_owned().map(|stdout| (stdout.into(), None)),
             Some((path, Ok(stat))) if !stat.is_file() => {
@@ -33,13 +38,13 @@ impl Output {
             Some((path, _)) => tempfile::Builder::new()
                 .prefix(".record-")
                 .make_in(path.parent().unwrap_or(path), |path| {
-                    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+                    OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)
                 })
                 .map(NamedTempFile::into_parts)
                 .map(|(file, temporary)| (file, Some(temporary))),
         };
-        let (file, temporary) = opened.map_err(|source| Error::Output { path: name.into(), source })?;
-        Ok(Self { path: name.into(), file, stream: temporary.is_none(), temporary })
+        let (file, temporary) = opened.map_err(failed)?;
+        Ok(Self { path: path.unwrap_or(name).into(), file, stream: temporary.is_none(), temporary })
     }
 
     /// Writes the profile's start.
@@ -67,6 +72,10 @@ impl Output {
     /// The profile, if it is a file.
     pub(super) fn file(&self) -> Option<&File> {
         (!self.stream).then_some(&self.file)
+    }
+
+    pub(super) fn into_file(self) -> Option<File> {
+        (!self.stream).then_some(self.file)
     }
 
     pub(super) fn failed(&self, source: io::Error) -> Error {

@@ -1,5 +1,6 @@
 //! One recording, from opening the events to the finished profile.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, ExitStatus};
@@ -42,6 +43,8 @@ pub struct Summary {
     pub lost_tracking: u64,
     /// The profile's size in bytes.
     pub size: u64,
+    /// The profile, open at its start, unless it is a stream. Its path may lead elsewhere by now.
+    pub file: Option<File>,
     /// What was captured, and what was missed.
     pub captures: Captures,
     /// How the command ended, if there was one.
@@ -179,6 +182,7 @@ impl<'a> Recording<'a> {
             lost_samples: self.samples.lost,
             lost_tracking: self.lost_tracking,
             size: size.map_err(|error| self.output.failed(error))?,
+            file: self.output.into_file(),
             captures,
             status: status.map_err(Error::during("wait for the command"))?,
         })

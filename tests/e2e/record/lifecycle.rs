@@ -29,6 +29,26 @@ fn the_commands_status_is_passed_on_and_an_earlier_profile_is_kept() {
 }
 
 #[test]
+fn an_output_that_is_a_link_stays_one() {
+    require!("perf-events");
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("ln -s /proc/self/fd/1 stdout; buildidfs record -o stdout true >perf.data; test -L stdout")
+        .ok();
+    assert!(!Reader::open(&sandbox.path("perf.data")).unwrap().unfinished());
+}
+
+#[test]
+fn the_profile_that_is_kept_is_the_recorded_one_whatever_takes_its_path() {
+    require!("perf-events", "fuse");
+    let sandbox = Sandbox::new();
+    let script = "until [ -e perf.data ]; do sleep 0.01; done; mv perf.data moved; echo other >perf.data";
+    sandbox.buildidfs(&["record", "--name", "kept", "sh", "-c", script]).ok();
+    let mount = sandbox.mount("m", &[]);
+    assert!(sandbox.read(mount.path(".profiles/kept/perf.data")) == sandbox.read("moved"));
+}
+
+#[test]
 fn a_command_that_cannot_start_changes_nothing() {
     require!("perf-events");
     let sandbox = Sandbox::new();

@@ -5,7 +5,6 @@ mod summary;
 
 use std::fs::File;
 use std::io::{ErrorKind, IsTerminal};
-use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow};
 use buildidfs_recorder::live::{Error, Keeping, Recording};
@@ -29,8 +28,8 @@ impl Command {
 
 fn record(args: &Record, context: &Context) -> Result<Exit> {
     let (options, names) = (args.options(), args.names());
-    let file = options.output.as_deref().filter(|path| !path.exists() || path.is_file());
-    if file.is_none() && !names.is_empty() {
+    let path = options.output.as_deref().filter(|path| !path.exists() || path.is_file());
+    if path.is_none() && !names.is_empty() {
         return Err(Usage("a stream cannot be kept under a name; write to a file with -o FILE".into()).into());
     }
     if options.output.is_none() && std::io::stdout().is_terminal() {
@@ -66,12 +65,10 @@ fn record(args: &Record, context: &Context) -> Result<Exit> {
     if !args.quiet || (args.strict && incomplete) {
         summary::print(&summary, options.output.as_deref());
     }
-    if let (Some(file), Some(first)) = (file, names.first()) {
-        let kept = store
-            .clone()
-            .map_err(|why| anyhow!(why))
-            .and_then(|store| keep(&store, file, summary.key, &names));
-        kept.with_context(|| format!("{} is complete, but cannot be kept as {first}", RawPath::from(file)))?;
+    if let (Some(path), Some(file), Some(first)) = (path.map(RawPath::from), &summary.file, names.first()) {
+        let store = store.as_ref().map_err(|why| anyhow!("{why}"));
+        let kept = store.and_then(|store| keep(store, &path, file, summary.key, &names));
+        kept.with_context(|| format!("{path} is complete, but cannot be kept as {first}"))?;
     }
     if let Ok(store) = &store {
         context.keep_budget(store);
@@ -79,12 +76,18 @@ fn record(args: &Record, context: &Context) -> Result<Exit> {
     Ok(if args.strict && incomplete { Exit::Missing } else { summary.status.map_or(Exit::Done, Exit::Child) })
 }
 
-/// Stores the profile at `path` under each of `names`.
-fn keep(store: &Store, path: &Path, manifest: ManifestKey, names: &[ProfileName]) -> Result<()> {
-    let (writer, file) = (store.writer(), RawPath::from(path));
-    let object = writer.put_stream(&file, File::open(path)?)?;
+/// Stores the profile in `file` under each of `names`.
+fn keep(
+    store: &Store,
+    path: &RawPath,
+    file: &File,
+    manifest: ManifestKey,
+    names: &[ProfileName],
+) -> Result<()> {
+    let writer = store.writer();
+    let object = writer.put_stream(path, file)?;
     for name in names {
-        writer.name(name, SubjectKind::Profile, file.base_name(), Profile { manifest, object })?;
+        writer.name(name, SubjectKind::Profile, path.base_name(), Profile { manifest, object })?;
     }
     Ok(writer.commit()?)
 }
