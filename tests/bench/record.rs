@@ -1,7 +1,9 @@
 //! Benchmarks: `record` beside `perf record` at the same settings.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::process::Command;
+
+use buildidfs_recorder::data::{Body, Reader};
 
 use crate::harness::{Bench, Target, Unit, time_and_memory, time_command};
 use crate::support::{Run, Sandbox, versions};
@@ -26,7 +28,7 @@ fn ours(sandbox: &Sandbox, args: &[&str]) -> Command {
 }
 
 /// perf without its BPF thread, which takes it a second to stop.
-fn perf(sandbox: &Sandbox, program: &PathBuf, args: &[&str]) -> Command {
+fn perf(sandbox: &Sandbox, program: &Path, args: &[&str]) -> Command {
     let mut command = sandbox.command(program);
     command.args(["record", "--no-bpf-event"]).args(args);
     command
@@ -76,20 +78,41 @@ fn overhead(bench: &Bench) {
 fn high_rate(bench: &Bench) {
     let sandbox = sandbox();
     let args = ["-g", "-F", "25000", "./work", "compute", "1000000000"];
-    let lost = |mut command: Command| {
-        command.ok();
-        let script = sandbox.command("perf").args(["script", "--show-lost-events", "-F", "tid"]).ok().stdout;
-        let counts =
-            script.lines().filter_map(|line| line.split_once("LOST lost ")?.1.trim().parse::<f64>().ok());
-        counts.fold(0.0, |sum, count| sum + count)
-    };
     // The first recording fills the store meanwhile.
-    let total = |command: &dyn Fn() -> Command| (0..bench.rounds()).map(|_| lost(command())).sum();
-    let ours = total(&|| ours(&sandbox, &args));
-    let perf = total(&|| perf(&sandbox, &"perf".into(), &args));
-    let work = "samples lost at 25 kHz with `-g` on every core, in all rounds";
-    bench.report(work, Unit::Count, ours, ("allowed", 0.0), Target::AtMost(1.0));
-    bench.report(work, Unit::Count, ours, ("perf", perf), Target::None);
+    let (mut by_us, mut by_perf) = (Losses::default(), Losses::default());
+    for _ in 0..bench.rounds() {
+        for (losses, mut command) in
+            [(&mut by_us, ours(&sandbox, &args)), (&mut by_perf, perf(&sandbox, "perf".as_ref(), &args))]
+        {
+            command.ok();
+            losses.add(&sandbox.path("perf.data"));
+        }
+    }
+    let work = "samples lost to full rings at 25 kHz with `-g` on every core, in all rounds";
+    bench.report(work, Unit::Count, by_us.to_full_rings, ("allowed", 0.0), Target::AtMost(1.0));
+    bench.report(work, Unit::Count, by_us.to_full_rings, ("perf", by_perf.to_full_rings), Target::None);
+    let work = "the kernel's own count, which includes the periods that a late timer skips";
+    bench.report(work, Unit::Count, by_us.to_any_cause, ("perf", by_perf.to_any_cause), Target::None);
+}
+
+/// The samples that profiles say they lack. Both recorders write both counts.
+#[derive(Default)]
+struct Losses {
+    to_full_rings: f64,
+    to_any_cause: f64,
+}
+
+impl Losses {
+    fn add(&mut self, profile: &Path) {
+        let mut reader = Reader::open(profile).unwrap();
+        while let Some(record) = reader.read().unwrap() {
+            match record.parse().unwrap() {
+                Body::Lost { count, .. } => self.to_full_rings += count as f64,
+                Body::LostSamples(count) => self.to_any_cause += count as f64,
+                _ => {}
+            }
+        }
+    }
 }
 
 fn memory(bench: &Bench) {
@@ -97,7 +120,7 @@ fn memory(bench: &Bench) {
     ours(&sandbox, &["./work", "spawn", "1"]).ok();
     let peak = |count| time_and_memory(&ours(&sandbox, &["--strict", "./work", "spawn", count])).1;
     let (few, many) = (peak("10000"), peak("100000"));
-    let (_, perf) = time_and_memory(&perf(&sandbox, &"perf".into(), &["./work", "spawn", "100000"]));
+    let (_, perf) = time_and_memory(&perf(&sandbox, "perf".as_ref(), &["./work", "spawn", "100000"]));
     let work = "peak memory over 100,000 short-lived processes, rings included";
     bench.report(work, Unit::Bytes, many, ("the limit", 64e6), Target::AtMost(1.0));
     bench.report(work, Unit::Bytes, many, ("over 10,000", few), Target::None);

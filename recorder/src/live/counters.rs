@@ -223,7 +223,7 @@ impl Counters {
         twice.try_for_each(|counter| counter.switch(true)).map_err(Error::during("start the events"))
     }
 
-    /// Stops all events, and returns how many samples and how many other records found their ring full.
+    /// Stops all events, and returns their own counts of the samples and of the other records that are in no ring.
     pub(super) fn stop(&self) -> [u64; 2] {
         [&self.sampling, &self.tracking].map(|counters| {
             let stop = |counter: &Counter| counter.switch(false).ok().and_then(|()| counter.lost());

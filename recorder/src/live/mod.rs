@@ -19,6 +19,7 @@ mod output;
 mod perf_clock;
 mod procfs;
 mod ring;
+mod samples;
 mod sampling;
 mod session;
 mod sys;
@@ -35,6 +36,7 @@ pub use error::Error;
 pub use kernel::kernel_id;
 pub use options::{Clock, Options, Rate, RingSize, Stacks, Target};
 pub use perf_clock::perf_clock;
+pub use samples::SampleCounts;
 pub use session::{Recording, Summary};
 
 /// Locks `mutex`, even if a thread has panicked under it: the profile is still worth finishing.

@@ -21,6 +21,7 @@ pub(super) enum News {
     Fork(Task),
     Exit(Task),
     Lost(u64),
+    LostSamples(u64),
 }
 
 /// A mapping, with all that is known of its file.
@@ -91,6 +92,7 @@ impl Notice {
             News::Fork(task) => Body::Fork(*task),
             News::Exit(task) => Body::Exit(*task),
             News::Lost(count) => Body::Lost { id: 0, count: *count },
+            News::LostSamples(count) => Body::LostSamples(*count),
         }
     }
 }

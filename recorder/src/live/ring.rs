@@ -18,11 +18,12 @@ pub(super) trait Memory {
 pub(super) struct Ring<M> {
     pub(super) memory: M,
     tail: u64,
+    least_room: usize,
 }
 
 impl<M: Memory> Ring<M> {
     pub(super) fn new(memory: M) -> Self {
-        Self { tail: memory.head(), memory }
+        Self { tail: memory.head(), least_room: memory.size(), memory }
     }
 
     /// The end of what has been written so far.
@@ -39,8 +40,16 @@ impl<M: Memory> Ring<M> {
         records.clear();
         self.memory.copy(start, first, records);
         self.memory.copy(0, len - first, records);
-        self.tail = head;
         self.memory.set_tail(head);
+        // The kernel may have gone on writing until just now, without that room.
+        let used = self.head().wrapping_sub(self.tail) as usize;
+        self.least_room = self.least_room.min(size.saturating_sub(used));
+        self.tail = head;
+    }
+
+    /// The fewest bytes that were free at any time before the last [`Self::take`].
+    pub(super) fn least_room(&self) -> usize {
+        self.least_room
     }
 }
 
@@ -57,13 +66,14 @@ impl Raw<'_> {
         u32::from_ne_bytes(self.field(0))
     }
 
-    /// How many records this one reports as lost.
+    /// How many records this one reports to have found the ring full.
     pub(super) fn lost(&self) -> u64 {
-        match self.kind() {
-            kind::LOST => u64::from_ne_bytes(self.field(16)),
-            kind::LOST_SAMPLES => u64::from_ne_bytes(self.field(8)),
-            _ => 0,
-        }
+        if self.kind() == kind::LOST { u64::from_ne_bytes(self.field(16)) } else { 0 }
+    }
+
+    /// How many samples this one reports the hardware to have dropped.
+    pub(super) fn skipped(&self) -> u64 {
+        if self.kind() == kind::LOST_SAMPLES { u64::from_ne_bytes(self.field(8)) } else { 0 }
     }
 
     /// The event id and thread of a sample, which always starts with IDENTIFIER, IP and TID.
@@ -125,6 +135,7 @@ mod tests {
         ring.memory.write(&second);
         ring.take(head, &mut bytes);
         assert_eq!((bytes, drain(&mut ring)), (first, second));
+        assert_eq!(ring.least_room(), 256 - 2 * 16);
     }
 
     #[test]

@@ -90,9 +90,9 @@ fn configure(event: &mut Event, options: &Options, remarks: &mut Vec<String>) {
         Rate::Period(period) => attr.sample_period = period,
         Rate::Frequency(wanted) => {
             let most = procfs::setting("perf_event_max_sample_rate").unwrap_or(wanted);
-            if wanted > most {
-                remarks
-                    .push(format!("sampling at {most} Hz, the limit in kernel.perf_event_max_sample_rate"));
+            let remark = format!("sampling at {most} Hz, the limit in kernel.perf_event_max_sample_rate");
+            if wanted > most && !remarks.contains(&remark) {
+                remarks.push(remark);
             }
             attr.sample_period = wanted.min(most);
             attr.sample_type |= PERIOD;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,9 +19,9 @@ use super::kernel::KernelWatch;
 use super::listener::Listener;
 use super::notice::{News, Notice};
 use super::output::Output;
-use super::ring::{self, Ring};
+use super::ring::Ring;
+use super::samples::{SampleCounts, SampleRings};
 use super::sampling::{Trials, wants_data_mappings};
-use super::sys::MappedRing;
 use super::watcher::{Watch, Watcher};
 use super::workload::{self, FileLimit, Signals};
 use super::{Cpus, Error, Options, Target, header, procfs};
@@ -35,10 +35,8 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Summary {
     /// The key of its manifest.
     pub key: ManifestKey,
-    /// The samples in the profile.
-    pub samples: u64,
-    /// The samples that found their ring full, or that the hardware dropped.
-    pub lost_samples: u64,
+    /// Its samples.
+    pub samples: SampleCounts,
     /// The records about processes that found their ring full. A binary may have run unseen.
     pub lost_tracking: u64,
     /// The profile's size in bytes.
@@ -106,24 +104,18 @@ impl<'a> Recording<'a> {
         header.key = Some(key);
         let writer = output.start(header, options.compression)?;
         let purposes = Arc::new(std::mem::take(&mut counters.purposes));
-        let samples = SampleRings {
-            wakers: counters::wakers(&rings.samples)?,
-            rings: rings.samples,
-            echoes: counters.overlapping.then(|| Echoes::new(purposes.clone())),
-            ..SampleRings::default()
-        };
+        let samples =
+            SampleRings::new(rings.samples, counters.overlapping.then(|| Echoes::new(purposes.clone())));
         let wakers = counters::wakers(&rings.tracking)?;
         let listener =
             Listener::new(rings.tracking, header::layout(&trackers[0]), purposes, counters.overlapping);
         let watcher =
             Watcher::start(Watch { listener, catcher }, wakers).map_err(Error::during("start a thread"))?;
 
-        let mut remarks = trials.remarks;
-        remarks.dedup();
         let journal = Journal::new(writer, output.stream, keeper.clone());
         Ok(Self {
             options,
-            remarks,
+            remarks: trials.remarks,
             key,
             limit,
             signals,
@@ -178,8 +170,7 @@ impl<'a> Recording<'a> {
         let status = child.map(|mut child| self.signals.await_end(&mut child, end_command)).transpose();
         Ok(Summary {
             key: self.key,
-            samples: self.samples.count,
-            lost_samples: self.samples.lost,
+            samples: self.samples.counts,
             lost_tracking: self.lost_tracking,
             size: size.map_err(|error| self.output.failed(error))?,
             file: self.output.into_file(),
@@ -228,7 +219,8 @@ impl<'a> Recording<'a> {
 
     /// Sleeps until a ring fills or a signal arrives.
     fn wait(&self, at_most: Duration) {
-        let sources = self.samples.wakers.iter().map(AsFd::as_fd).chain([self.signals.as_fd()]);
+        let sources =
+            self.samples.rings().iter().map(|ring| ring.memory.as_fd()).chain([self.signals.as_fd()]);
         let mut sources: Vec<_> = sources.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let _ = poll(&mut sources, Timespec::try_from(at_most).ok().as_ref());
     }
@@ -246,7 +238,7 @@ impl<'a> Recording<'a> {
     /// Reads every ring once. Whatever a sample needs was reported before it, so it is in the tracking
     /// rings by the time that the ends of the sample rings have been noted, and is written first.
     fn round(&mut self, last: bool) -> io::Result<()> {
-        let heads: Vec<_> = self.samples.rings.iter().map(Ring::head).collect();
+        let heads: Vec<_> = self.samples.rings().iter().map(Ring::head).collect();
         let entries = {
             let mut watch = self.watcher.lock();
             watch.catch_up(last);
@@ -257,8 +249,8 @@ impl<'a> Recording<'a> {
                 self.lost_tracking += count;
                 self.out_of_date = true;
             }
-            if let (Some(echoes), Some(tid)) = (&mut self.samples.echoes, entry.0.born()) {
-                echoes.forget(tid);
+            if let Some(tid) = entry.0.born() {
+                self.samples.forget(tid);
             }
             self.journal.entry(entry)?;
         }
@@ -273,13 +265,14 @@ impl<'a> Recording<'a> {
     fn drain(&mut self, [samples, tracking]: [u64; 2]) -> io::Result<()> {
         self.round(true)?;
         let trailer = SampleId { time: self.options.clock.now(), ..SampleId::default() };
-        for (reported, counted) in [(&mut self.samples.lost, samples), (&mut self.lost_tracking, tracking)] {
-            if counted > *reported {
-                self.journal.entry((Notice { trailer, news: News::Lost(counted - *reported) }, None))?;
-                *reported = counted;
-            }
-        }
-        Ok(())
+        let unreported = self.samples.reconcile(samples) + tracking.saturating_sub(self.lost_tracking);
+        self.lost_tracking = self.lost_tracking.max(tracking);
+        // Like perf's, the profile ends with the events' own count, whatever has been reported before.
+        let losses = [
+            (unreported > 0).then_some(News::Lost(unreported)),
+            (samples > 0).then_some(News::LostSamples(samples)),
+        ];
+        losses.into_iter().flatten().try_for_each(|news| self.journal.entry((Notice { trailer, news }, None)))
     }
 
     /// Waits until the store has everything, or until the user insists.
@@ -304,32 +297,4 @@ fn introduce(child: &Child) -> [News; 2] {
         News::Fork(Task { pid, ppid: parent, tid: pid, ptid: parent, time: 0, synthesized: true }),
         News::Comm(Comm { pid, tid: pid, ..Comm::default() }, b"buildidfs-exec".into()),
     ]
-}
-
-/// The rings that samples arrive in, and what has come through them.
-#[derive(Default)]
-struct SampleRings {
-    rings: Vec<Ring<MappedRing>>,
-    wakers: Vec<OwnedFd>,
-    echoes: Option<Echoes>,
-    records: Vec<u8>,
-    count: u64,
-    lost: u64,
-}
-
-impl SampleRings {
-    /// The records of one ring up to `head`.
-    fn take(&mut self, index: usize, head: u64) -> &[u8] {
-        self.rings[index].take(head, &mut self.records);
-        if let Some(echoes) = &mut self.echoes {
-            let heard = ring::split(&self.records)
-                .filter(|record| !record.sample_source().is_some_and(|(id, tid)| echoes.is_echo(id, tid)));
-            self.records = heard.map(|record| record.0).collect::<Vec<_>>().concat();
-        }
-        for record in ring::split(&self.records) {
-            self.count += u64::from(record.sample_source().is_some());
-            self.lost += record.lost();
-        }
-        &self.records
-    }
 }

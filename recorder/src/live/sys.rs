@@ -76,7 +76,7 @@ impl Counter {
         checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
-    /// How many records found the ring full, if the event was opened with `PERF_FORMAT_LOST` alone.
+    /// How many records were due and reached no ring, if the event was opened with `PERF_FORMAT_LOST` alone.
     pub(super) fn lost(&self) -> Option<u64> {
         let mut words = [[0; 8]; 2];
         let read = rustix::io::read(&self.0, words.as_flattened_mut()).ok()?;

@@ -73,6 +73,26 @@ fn samples_that_find_the_ring_full_are_counted() {
 }
 
 #[test]
+fn samples_that_a_late_timer_skips_are_not_blamed_on_the_rings() {
+    require!("root", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    sandbox.actor("app", "hot_a", &[]);
+    // Hardly any machine keeps up with a timer of 20 microseconds, and one ring has room for the whole run.
+    let args = ["record", "-e", "cpu-clock", "-c", "20000", "-m", "32M", "./app", "spin", "200"];
+    sandbox.buildidfs(&args).ok().says(" 0 records lost").omits("(-m)");
+    sandbox
+        .with_each_perf(|perf| drop(perf.run(&["report", "--stats"]).prints("SAMPLE").omits("LOST events")));
+}
+
+#[test]
+fn a_frequency_above_the_limit_is_remarked_on_once() {
+    require!("perf-events");
+    let sandbox = Sandbox::new();
+    let recorded = sandbox.buildidfs(&["record", "-F", "max", "-e", "cycles,task-clock", "true"]).ok();
+    assert_eq!(recorded.stderr.matches("perf_event_max_sample_rate").count(), 1, "{recorded}");
+}
+
+#[test]
 fn tracepoints_are_readable_without_tracefs() {
     require!("root", "fuse", "cc");
     let sandbox = Sandbox::new();

@@ -129,11 +129,13 @@ impl<'a> Perf<'a> {
         self.sandbox.command(&self.program).arg("--buildid-dir").arg(&self.dir).args(args).ok()
     }
 
-    /// Runs a perf command, which must succeed without a warning.
+    /// Runs a perf command, which must succeed without a warning. The one on skipped samples is up to the
+    /// machine, whose timers can be late.
     #[track_caller]
     pub(super) fn quietly(&self, args: &[&str]) -> Finished {
         let finished = self.run(args);
-        assert!(finished.stderr.is_empty(), "{finished}");
+        let on_skips = |line: &str| matches!(line, "" | "Warning:") || line.contains(" samples and lost ");
+        assert!(finished.stderr.lines().all(on_skips), "{finished}");
         finished
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use buildidfs_recorder::live::Summary;
+use buildidfs_recorder::live::{SampleCounts, Summary};
 use buildidfs_store::printable_path;
 use indicatif::DecimalBytes;
 
@@ -11,13 +11,21 @@ use crate::ui::{self, count};
 /// How many misses, and how many remarks, are spelled out. The manifest has all the misses.
 const SHOWN: usize = 200;
 
+/// The percentage of skipped samples that is not worth a warning. It is the same for perf.
+const USUAL_SKIPS: u64 = 5;
+
 pub(super) fn print(summary: &Summary, output: Option<&Path>) {
-    let Summary { samples, lost_samples, lost_tracking, size, captures, .. } = summary;
+    let Summary { samples, lost_tracking, size, captures, .. } = summary;
+    let SampleCounts { written, lost, skipped } = *samples;
     warn_of(captures.remarks.iter().cloned());
     warn_of(captures.missed.iter().map(|missed| format!("missed {}: {}", missed.path, missed.reason)));
-    if *lost_samples > 0 {
-        let lost = count(*lost_samples, "sample");
+    if lost > 0 {
+        let lost = count(lost, "sample");
         ui::warn(format_args!("lost {lost}; sample less often (-F, -c), or enlarge the rings (-m)"));
+    }
+    if skipped * 100 > (written + lost + skipped) * USUAL_SKIPS {
+        let skipped = count(skipped, "sample");
+        ui::warn(format_args!("the kernel could not take {skipped} in time; sample less often (-F, -c)"));
     }
     if *lost_tracking > 0 {
         let lost = count(*lost_tracking, "record");
@@ -25,10 +33,10 @@ pub(super) fn print(summary: &Summary, output: Option<&Path>) {
     }
     ui::note(format_args!(
         "wrote {} to {} ({}), {} lost; {} captured, {} missed",
-        count(*samples, "sample"),
+        count(written, "sample"),
         output.map_or("standard output".into(), printable_path),
         DecimalBytes(*size),
-        count(lost_samples + lost_tracking, "record"),
+        count(lost + lost_tracking, "record"),
         count(captures.kept, "binary"),
         captures.missed.len(),
     ));
