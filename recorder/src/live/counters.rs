@@ -1,32 +1,31 @@
-//! Opens the events on their targets, writing into two rings for each CPU.
+//! Opens the events on their targets, writing into three rings for each CPU.
 
 use std::collections::BTreeSet;
-use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use foldhash::{HashMap, HashSet};
-use perf_event_open_sys::bindings::perf_event_attr;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::event::Selection;
 use super::ring::Ring;
-use super::sampling::{dummy, refusal, wants_data_mappings};
+use super::sampling::{Trackers, dummy, refusal, wants_data_mappings};
 use super::sys::{Counter, MappedRing};
 use super::{Cpus, Error, Options, Target, procfs};
 
 /// How often the threads of a process are listed, at most, until no new one turns up.
 const ATTACH_PASSES: usize = 8;
 
-/// The bytes that the two records of a mapping take at least. Each wake-up costs the workload an
-/// interrupt, and this watermark spares it half of them while no mapping goes without one.
-pub(super) const SHORTEST_MAPPING: u32 = 2 * 112;
+/// Holds the record of a mapping with the longest path.
+const BELL_RING: usize = 8 << 10;
 
 /// The rings of all online CPUs, in the CPUs' order.
 pub(super) struct Rings {
     pub(super) samples: Vec<Ring<MappedRing>>,
-    /// These wake their reader at every mapping, so that files are opened while they still exist.
     pub(super) tracking: Vec<Ring<MappedRing>>,
+    /// These wake a thread at every mapping, so that files are opened while they still exist. Nobody reads
+    /// their records. Each wake-up costs the workload an interrupt, and a ring that is left full causes none.
+    pub(super) bells: Vec<Ring<MappedRing>>,
 }
 
 impl Rings {
@@ -43,7 +42,8 @@ impl Rings {
         loop {
             let size = options.ring.map_or(samples, |ring| ring.0);
             let rings = map_each(options, online, size, size as u32 / 4).and_then(|samples| {
-                Ok(Self { samples, tracking: map_each(options, online, tracking, SHORTEST_MAPPING - 1)? })
+                let tracking = map_each(options, online, tracking, tracking as u32 / 8)?;
+                Ok(Self { samples, tracking, bells: map_each(options, online, BELL_RING.max(page), 1)? })
             });
             match rings {
                 Err(Error::Rings { .. }) if tracking > page.max(16 << 10) => {
@@ -75,12 +75,6 @@ fn map_each(
     cpus.iter().map(map).collect()
 }
 
-/// Descriptors that become readable as `rings` fill.
-pub(super) fn wakers(rings: &[Ring<MappedRing>]) -> Result<Vec<OwnedFd>, Error> {
-    let copies = rings.iter().map(|ring| ring.memory.as_fd().try_clone_to_owned());
-    copies.collect::<io::Result<_>>().map_err(Error::during("watch the rings"))
-}
-
 /// What an open event is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Purpose {
@@ -90,6 +84,8 @@ pub(super) enum Purpose {
     Tracking,
     /// It reports the same mappings with their inodes.
     Inodes,
+    /// It reports them a third time, only to wake a thread.
+    Bell,
 }
 
 /// The purpose and CPU of each event id.
@@ -100,7 +96,7 @@ pub(super) struct Plan<'a> {
     pub(super) options: &'a Options,
     pub(super) online: &'a Cpus,
     pub(super) selection: &'a Selection,
-    pub(super) trackers: [perf_event_attr; 2],
+    pub(super) trackers: &'a Trackers,
     pub(super) rings: &'a Rings,
 }
 
@@ -183,8 +179,14 @@ impl Counters {
                 _ => refusal(name, attr, tid == -1, error),
             })
         };
-        for (cpu, ring) in plan.online.iter().zip(&plan.rings.tracking) {
-            for (attr, purpose) in plan.trackers.iter().zip([Purpose::Tracking, Purpose::Inodes]) {
+        let Trackers { by_id, by_inode, bell } = plan.trackers;
+        // The kernel serves the newest event first, and the bell should ring when the others have written.
+        for (attr, purpose, rings) in [
+            (bell, Purpose::Bell, &plan.rings.bells),
+            (by_id, Purpose::Tracking, &plan.rings.tracking),
+            (by_inode, Purpose::Inodes, &plan.rings.tracking),
+        ] {
+            for (cpu, ring) in plan.online.iter().zip(rings) {
                 self.tracking.push(open("dummy", attr, (purpose, cpu), None, ring)?);
             }
         }

@@ -37,9 +37,13 @@ impl<M: Memory> Listener<M> {
         Self { rings, layout, purposes, echoes, bytes: Vec::new() }
     }
 
-    /// Whether the second record of a mapping is due, which may come without a wake-up.
+    pub(super) fn rings(&self) -> impl Iterator<Item = &Ring<M>> {
+        self.rings.iter().map(|(ring, _)| ring)
+    }
+
+    /// Whether there are records to hear, or the second record of a mapping is due.
     pub(super) fn expects_more(&self) -> bool {
-        self.rings.iter().any(|(_, waiting)| waiting.is_some())
+        self.rings.iter().any(|(ring, waiting)| ring.has_unread() || waiting.is_some())
     }
 
     /// What has happened since the last call, in time order. Nothing is held back from the `last`.
@@ -132,12 +136,11 @@ mod tests {
         Listener::new(vec![Ring::new(ModelRing::at(200))], layout(&attr), Arc::new(purposes), false)
     }
 
-    fn send(listener: &mut Listener<ModelRing>, id: u64, body: &Body<'_>, misc: u16) -> usize {
+    fn send(listener: &mut Listener<ModelRing>, id: u64, body: &Body<'_>, misc: u16) {
         let mut record = Vec::new();
         body.encode(&listener.layout, &SampleId { id, ..SampleId::default() }, &mut record).unwrap();
         record[4..6].iter_mut().zip(misc.to_ne_bytes()).for_each(|(byte, more)| *byte |= more);
         assert!(listener.rings[0].0.memory.write(&record));
-        record.len()
     }
 
     fn map(backing: Backing) -> Body<'static> {
@@ -156,9 +159,8 @@ mod tests {
     fn a_mappings_two_records_are_joined_even_if_the_kernel_mislabels_one() {
         let (mut listener, id) = (listener(), BuildId::from_bytes(&[3; 20]).unwrap());
         for misc in [0, MISC_MMAP_BUILD_ID] {
-            let size = send(&mut listener, BY_ID, &map(Backing::Id(id)), 0)
-                + send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), misc);
-            assert_eq!(size as u32, crate::live::counters::SHORTEST_MAPPING);
+            send(&mut listener, BY_ID, &map(Backing::Id(id)), 0);
+            send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), misc);
             assert_eq!(files(&mut listener, false), [(Some(id), Some(INODE))]);
         }
     }

@@ -47,6 +47,17 @@ impl<M: Memory> Ring<M> {
         self.tail = head;
     }
 
+    /// Whether records wait to be taken.
+    pub(super) fn has_unread(&self) -> bool {
+        self.head() != self.tail
+    }
+
+    /// Frees the room of all records, unread.
+    pub(super) fn discard(&mut self) {
+        self.tail = self.head();
+        self.memory.set_tail(self.tail);
+    }
+
     /// The fewest bytes that were free at any time before the last [`Self::take`].
     pub(super) fn least_room(&self) -> usize {
         self.least_room

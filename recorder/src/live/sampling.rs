@@ -116,6 +116,15 @@ fn configure(event: &mut Event, options: &Options, remarks: &mut Vec<String>) {
     }
 }
 
+/// The events that report what processes do. A mapping's record holds either the file's build-id or its
+/// inode, and it takes both to prove which file it was.
+pub(super) struct Trackers {
+    pub(super) by_id: perf_event_attr,
+    pub(super) by_inode: perf_event_attr,
+    /// Reports executable mappings as briefly as it can.
+    pub(super) bell: perf_event_attr,
+}
+
 /// Finds by trial what the kernel accepts.
 pub(super) struct Trials<'a> {
     options: &'a Options,
@@ -204,13 +213,12 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
-    /// The two events that report what processes do. A mapping's record holds either the file's
-    /// build-id or its inode, and it takes both to prove which file it was; hence the second.
-    pub(super) fn trackers(&mut self) -> Result<[perf_event_attr; 2], Error> {
+    pub(super) fn trackers(&mut self) -> Result<Trackers, Error> {
         let mut by_inode = dummy(self.options.clock);
         follow_target(&mut by_inode, self.options);
-        by_inode.sample_type |= CPU;
         by_inode.set_mmap(1);
+        let bell = perf_event_attr { sample_type: 0, read_format: 0, ..by_inode };
+        by_inode.sample_type |= CPU;
         by_inode.set_mmap2(1);
         by_inode.set_mmap_data(wants_data_mappings(self.options).into());
         let mut by_id = by_inode;
@@ -218,7 +226,7 @@ impl<'a> Trials<'a> {
         let everything = self.options.target == Target::System;
         self.attempt(&mut by_id, None).map_err(|error| refusal("dummy", &by_id, everything, error))?;
         by_inode.read_format = by_id.read_format;
-        Ok([by_id, by_inode])
+        Ok(Trackers { by_id, by_inode, bell })
     }
 }
 

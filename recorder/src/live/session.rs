@@ -11,7 +11,7 @@ use buildidfs_store::ManifestKey;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::capture::{Captures, Catcher, Keeper, Keeping};
-use super::counters::{self, Counters, Plan, Rings};
+use super::counters::{Counters, Plan, Rings};
 use super::echoes::Echoes;
 use super::event::Selection;
 use super::journal::Journal;
@@ -97,7 +97,7 @@ impl<'a> Recording<'a> {
             options,
             online: &online,
             selection: &selection,
-            trackers,
+            trackers: &trackers,
             rings: &rings,
         })?;
         let mut header = header::describe(options, &selection, &counters, &online, output.stream);
@@ -106,11 +106,10 @@ impl<'a> Recording<'a> {
         let purposes = Arc::new(std::mem::take(&mut counters.purposes));
         let samples =
             SampleRings::new(rings.samples, counters.overlapping.then(|| Echoes::new(purposes.clone())));
-        let wakers = counters::wakers(&rings.tracking)?;
         let listener =
-            Listener::new(rings.tracking, header::layout(&trackers[0]), purposes, counters.overlapping);
-        let watcher =
-            Watcher::start(Watch { listener, catcher }, wakers).map_err(Error::during("start a thread"))?;
+            Listener::new(rings.tracking, header::layout(&trackers.by_id), purposes, counters.overlapping);
+        let watcher = Watcher::start(Watch { listener, catcher }, rings.bells)
+            .map_err(Error::during("start a thread"))?;
 
         let journal = Journal::new(writer, output.stream, keeper.clone());
         Ok(Self {

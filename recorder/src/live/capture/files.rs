@@ -20,8 +20,10 @@ const VOLATILE: WallTime = 24 * 3600 * SECOND;
 
 /// What became of a mapped file.
 pub(super) enum Catch {
-    /// Its capture has begun, or has ended.
+    /// Its capture has begun.
     Caught(Arc<Ticket>),
+    /// It was caught before, and has not changed.
+    Known(Arc<Ticket>),
     /// It could not be opened.
     Missed(Arc<Ticket>),
     /// It is no binary.
@@ -48,18 +50,15 @@ impl Files {
     ) -> Catch {
         let claim = &search.mapping.file;
         let known = self.known.get(claim).filter(|(version, _)| version.settled_by(search.at)).cloned();
+        // Only its timestamps can tell that it was overwritten with another build of the same id.
         if let Some((version, ticket)) = &known
-            && roots
-                .own
-                .dir
-                .find(claim.path.as_path())
-                .is_ok_and(|found| Version::of(&found.stat) == *version)
+            && claim.path.as_path().symlink_metadata().is_ok_and(|stat| Version::of(&stat) == *version)
         {
-            return Catch::Caught(ticket.clone());
+            return Catch::Known(ticket.clone());
         }
         let reason = match (search.find(roots, ancestors), known) {
             (Ok(located), Some((version, ticket))) if Version::of(&located.stat) == version => {
-                return Catch::Caught(ticket);
+                return Catch::Known(ticket);
             }
             (Ok(located), _) => match self.capture(claim, located) {
                 Ok(ticket) => return Catch::Caught(ticket),
@@ -70,7 +69,7 @@ impl Files {
             (Err(Reason::Gone), Some((version, ticket)))
                 if version.settled_by(self.began) && is_itself(&ticket) =>
             {
-                return Catch::Caught(ticket);
+                return Catch::Known(ticket);
             }
             (Err(reason), _) => reason,
         };

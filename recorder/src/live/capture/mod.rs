@@ -55,6 +55,13 @@ struct Loading {
     code: Option<(RawPath, Arc<Ticket>)>,
 }
 
+/// How many executable mappings were of files that had been caught before, and how many of other files.
+#[derive(Default)]
+pub(super) struct Encounters {
+    pub(super) known: u32,
+    pub(super) new: u32,
+}
+
 /// Follows what the processes do, and turns it into records that are ready to be written.
 pub(super) struct Catcher {
     keeper: Arc<Keeper>,
@@ -69,6 +76,7 @@ pub(super) struct Catcher {
     /// `None` if mappings of data are not wanted.
     loading: Option<LruCache<i32, Loading>>,
     ready: Vec<Entry>,
+    encounters: Encounters,
 }
 
 impl Catcher {
@@ -85,6 +93,7 @@ impl Catcher {
             parents: LruCache::new(TASKS),
             loading: data_mappings.then(|| LruCache::new(TASKS)),
             ready: Vec::new(),
+            encounters: Encounters::default(),
         })
     }
 
@@ -122,6 +131,11 @@ impl Catcher {
         mem::take(&mut self.ready)
     }
 
+    /// The mappings since the last call.
+    pub(super) fn take_encounters(&mut self) -> Encounters {
+        mem::take(&mut self.encounters)
+    }
+
     /// Does what no record prompts. Called a few times a second.
     pub(super) fn look_around(&mut self) {
         self.jit_maps.look();
@@ -148,7 +162,7 @@ impl Catcher {
         }
         let catch = if has_file(mapping) { self.catch(mapping, time) } else { Catch::Other };
         let (ticket, mark) = match catch {
-            Catch::Caught(ticket) => (ticket, &b""[..]),
+            Catch::Caught(ticket) | Catch::Known(ticket) => (ticket, &b""[..]),
             Catch::Missed(ticket) => (ticket, MISSED),
             Catch::Other => {
                 if !mapping.file.path.as_bytes().starts_with(b"[") {
@@ -180,7 +194,11 @@ impl Catcher {
         let search = Search { mapping, at: (began - age as WallTime).max(self.began), began };
         let parent = |pid: &i32| self.parents.peek(pid).copied();
         let ancestors = iter::successors(parent(&mapping.place.pid), parent).take(ANCESTORS);
-        self.files.catch(&search, &mut self.roots, ancestors)
+        let catch = self.files.catch(&search, &mut self.roots, ancestors);
+        let Encounters { known, new } = &mut self.encounters;
+        let count = if let Catch::Known(_) = catch { known } else { new };
+        *count = count.saturating_add(1);
+        catch
     }
 
     fn data_mapping(&mut self, mut notice: Notice) {
