@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use buildidfs_store::{Encoding, Hash, Key, Origin, Store};
 use rustix::process::Signal;
 
 use super::{foreground, log, names, set, stored_app};
-use crate::support::{Run, Sandbox, build_id, wait_until};
+use crate::support::{Run, Running, Sandbox, build_id, wait_until};
 
 #[test]
 fn a_stripped_binary_with_its_debug_file_has_every_path() {
@@ -173,14 +173,20 @@ fn additions_show_after_a_cached_miss_and_a_better_variant_is_a_new_inode() {
     assert!(bytes == sandbox.read("poor"));
 }
 
+/// Builds `app`, starts a daemon, and has the kernel remember that the id's directory is missing.
+fn with_a_cached_miss(sandbox: &Sandbox) -> (Running, String, PathBuf) {
+    let id = build_id(sandbox.spinner("app", "hot", &[]));
+    let daemon = foreground(sandbox, &[]);
+    let dir = sandbox.path("m/.ids").join(&id);
+    assert!(!dir.exists());
+    (daemon, id, dir)
+}
+
 #[test]
 fn a_store_that_cannot_be_watched_still_shows_additions() {
     require!("fuse");
     let sandbox = Sandbox::new();
-    let id = build_id(sandbox.spinner("app", "hot", &[]));
-    let daemon = foreground(&sandbox, &[]);
-    let dir = sandbox.path("m/.ids").join(&id);
-    assert!(!dir.exists());
+    let (daemon, id, dir) = with_a_cached_miss(&sandbox);
     let shard = sandbox.store().join("facts").join(&id[..2]);
     fs::remove_dir(&shard).and_then(|()| fs::create_dir(&shard)).unwrap();
     wait_until("the daemon notices", || daemon.stderr().contains("cannot watch the store"));
@@ -193,10 +199,7 @@ fn a_store_that_cannot_be_watched_still_shows_additions() {
 fn an_addition_shows_though_its_event_was_lost() {
     require!("fuse");
     let sandbox = Sandbox::new();
-    let id = build_id(sandbox.spinner("app", "hot", &[]));
-    let daemon = foreground(&sandbox, &[]);
-    let dir = sandbox.path("m/.ids").join(&id);
-    assert!(!dir.exists());
+    let (daemon, _, dir) = with_a_cached_miss(&sandbox);
 
     daemon.signal(Signal::STOP);
     let limit = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap();

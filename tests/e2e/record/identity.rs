@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::truth::UNKNOWN;
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, build_id};
 
 const FIXED_ID: &str = "-Wl,--build-id=0x4944204f46204d414e5920505247524d53303030";
 
@@ -96,6 +96,37 @@ fn a_named_profile_stays_exact_when_the_shared_view_has_a_conflict() {
     });
 }
 
+#[test]
+fn a_named_profile_keeps_its_own_debug_file_when_debug_files_clash() {
+    require!("perf-events", "fuse", "cc", "objcopy");
+    let sandbox = Sandbox::new();
+    sandbox.configure(&format!("debug-dirs = [{:?}]", sandbox.path("debug")));
+    let id = build_id(sandbox.actor("whole", "hot_a", &[]));
+    let script = "strip whole -o app; objcopy --only-keep-debug whole own; objcopy --redefine-sym hot_a=cold own renamed";
+    sandbox.sh(script).ok();
+    let assert_served = |name: &str, symbol| {
+        sandbox.with_each_perf(|perf| {
+            perf.pinned(name).assert_symbols(&format!("m/.profiles/{name}/perf.data"), &[("hot_a", symbol)]);
+        });
+    };
+
+    // Nothing tells which of the two fits a program that ran with neither. Its own bytes are not in doubt.
+    sandbox.record_script(&["--name", "bare"], "./app spin 40");
+    sandbox.sh(&format!("buildidfs add own renamed; buildidfs show {id}")).ok().prints("conflict");
+    assert_served("bare", UNKNOWN);
+    let mount = sandbox.mount("pinned", &[]);
+    let home = mount.path(".profiles/bare/.ids").join(&id);
+    assert!(sandbox.read(home.join("elf")) == sandbox.read("app") && !home.join("debug").exists());
+
+    for name in ["own", "renamed"] {
+        sandbox.write(format!("debug/.build-id/{}/{}.debug", &id[..2], &id[2..]), sandbox.read(name));
+        sandbox.record_script(&["--name", name], "./app spin 40");
+    }
+    sandbox.sh("rm -r debug").ok();
+    assert_served("own", "hot_a");
+    assert_served("renamed", "cold");
+}
+
 const CROWD: usize = 200;
 
 /// Makes `crowd/000` to `crowd/199`, which differ in their code and their hot function's name, and
@@ -140,6 +171,18 @@ fn two_hundred_short_lived_programs_are_deleted_at_once() {
     let sandbox = Sandbox::new();
     crowd(&sandbox, FIXED_ID, true);
     record_crowd(&sandbox, "$app spin 5; rm $app");
+}
+
+#[test]
+fn short_lived_programs_are_caught_amid_a_storm_of_known_ones() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = Sandbox::new();
+    crowd(&sandbox, FIXED_ID, true);
+    // Before every tenth, the recorder has seen nothing new for long enough to leave its bells full.
+    record_crowd(
+        &sandbox,
+        "if [[ $app = *0 ]]; then for _ in {1..50}; do /bin/true; done; fi; $app spin 5; rm $app",
+    );
 }
 
 #[test]

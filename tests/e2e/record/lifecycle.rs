@@ -1,6 +1,7 @@
 //! How a recording starts and ends, and the forms of its output.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use buildidfs_recorder::data::{Backing, Body, Reader};
 use rustix::process::Signal;
@@ -116,6 +117,36 @@ fn a_killed_recorder_leaves_a_profile_with_symbols() {
             super::kernel::assert_other_kernel(perf, "perf.data");
         });
     }
+}
+
+#[test]
+fn a_killed_recorder_loses_less_than_half_a_second() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = with_app();
+    // Each attempt kills more than half a second after a write, so a recorder that writes too rarely fails
+    // them all. One that a busy machine has held up gets another.
+    wait_until("the last half second is all that is lost", || {
+        let command = "record -k realtime -e cpu-clock:u -F 500 ./app say ready spin 100000";
+        let recorder = sandbox.buildidfs(&[]).args(command.split(' ')).start().said("ready");
+        let size = || sandbox.path("perf.data").metadata().map_or(0, |stat| stat.len());
+        let before = size();
+        wait_until("samples are written", || size() > before);
+        std::thread::sleep(Duration::from_millis(600));
+        recorder.signal(Signal::KILL);
+        let killed = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        recorder.finish().exited(128 + 9);
+
+        sandbox.sh("mv app away").ok();
+        let mut recent = true;
+        sandbox.with_each_perf(|perf| {
+            let script = perf.run(&["script", "-F", "time,ip,sym"]).stdout;
+            let last =
+                script.lines().rfind(|line| line.ends_with(" hot_a")).and_then(|line| line.split_once(':'));
+            recent &= last.is_some_and(|(time, _)| killed - time.trim().parse::<f64>().unwrap() < 0.5);
+        });
+        sandbox.sh("mv away app; rm perf.data").ok();
+        recent
+    });
 }
 
 #[test]
