@@ -11,7 +11,7 @@ use lru::LruCache;
 
 use crate::fs::{Ino, Listing, Upload};
 
-/// perf and gdb open one file many times over, so this many stay open after their last use...
+/// perf and gdb open one file many times over, so this many of the latest stay open...
 const KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 /// ...for this long, which delays the freeing of what gc has deleted.
 const KEPT_FOR: Duration = Duration::from_secs(5);

@@ -58,6 +58,22 @@ impl Adapter {
         self.fs.slow.start(caller, reply, move || work(&fs), answer, |reply| reply.refuse(Refusal::INTR));
     }
 
+    /// As [`Self::defer`] if the work is `slow`. Otherwise it is spared the change of threads.
+    fn defer_if<R: Respond, T>(
+        &self,
+        slow: bool,
+        caller: Caller,
+        reply: R,
+        work: impl FnOnce(&Fs) -> Result<T> + Send + 'static,
+        answer: impl FnOnce(&Self, R, T) + Send + 'static,
+    ) {
+        if slow {
+            self.defer(caller, reply, work, answer);
+        } else {
+            reply.with(work(&self.fs), |reply, value| answer(self, reply, value));
+        }
+    }
+
     fn handle(&self, number: FileHandle) -> Option<Handle> {
         locked(&self.handles).get(number)
     }
@@ -108,11 +124,7 @@ impl Filesystem for Adapter {
     fn lookup(&self, req: &Request, parent: INodeNo, child: &OsStr, reply: ReplyEntry) {
         let name = name(parent, child);
         let answer = |this: &Self, reply, found| replies::entry(reply, this.fs.enter(found));
-        if self.fs.may_wait() {
-            self.defer(caller(req, Some(parent)), reply, |fs| fs.find(name), answer);
-        } else {
-            reply.with(self.fs.find(name), |reply, found| answer(self, reply, found));
-        }
+        self.defer_if(self.fs.may_wait(), caller(req, Some(parent)), reply, |fs| fs.find(name), answer);
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, lookups: u64) {
@@ -173,11 +185,13 @@ impl Filesystem for Adapter {
     ) {
         let send = |reply: ReplyData, bytes: Vec<u8>| reply.data(&bytes);
         match self.handle(handle) {
-            Some(Handle::File(file)) if self.fs.may_wait() && file.reader.file().is_none() => {
+            Some(Handle::File(file)) => {
+                let slow = self.fs.may_wait() && file.reader.file().is_none();
                 let read = move |fs: &Fs| fs.read(&file.reader, offset, size);
-                self.defer(caller(req, None), reply, read, move |_, reply, bytes| send(reply, bytes));
+                self.defer_if(slow, caller(req, None), reply, read, move |_, reply, bytes| {
+                    send(reply, bytes)
+                });
             }
-            Some(Handle::File(file)) => reply.with(self.fs.read(&file.reader, offset, size), send),
             Some(Handle::Upload(upload)) => reply.with(upload.read(offset, size), send),
             _ => reply.error(Errno::EBADF),
         }
@@ -199,17 +213,11 @@ impl Filesystem for Adapter {
 
     /// The listing is made here, because the kernel locks the directory during `readdir`.
     fn opendir(&self, req: &Request, ino: INodeNo, _: OpenFlags, reply: ReplyOpen) {
-        self.defer(
-            caller(req, None),
-            reply,
-            move |fs| fs.list(Ino(ino.0)),
-            |this, reply, listing| {
-                reply.opened(
-                    locked(&this.handles).insert(Handle::Dir(Arc::new(listing))),
-                    FopenFlags::empty(),
-                );
-            },
-        );
+        let ino = Ino(ino.0);
+        let answer = |this: &Self, reply: ReplyOpen, listing| {
+            reply.opened(locked(&this.handles).insert(Handle::Dir(Arc::new(listing))), FopenFlags::empty());
+        };
+        self.defer_if(!self.fs.lists_quickly(ino), caller(req, None), reply, move |fs| fs.list(ino), answer);
     }
 
     fn readdir(&self, _: &Request, _: INodeNo, handle: FileHandle, offset: u64, mut reply: ReplyDirectory) {

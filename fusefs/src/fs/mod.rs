@@ -178,6 +178,11 @@ impl Fs {
         Attr { kind: inode.kind(), size, mode, uid: self.uid, gid: self.gid, valid_for, ..Attr::MISSING }
     }
 
+    /// Whether listing `dir` takes no longer than a local lookup in it.
+    pub(crate) fn lists_quickly(&self, dir: Ino) -> bool {
+        !self.may_wait() && self.dir(dir).is_ok_and(|path| matches!(Place::of(&path), Place::Build(_)))
+    }
+
     pub(crate) fn list(&self, dir: Ino) -> Result<Listing> {
         let path = self.dir(dir)?;
         let mut listing = self

@@ -119,7 +119,7 @@ impl View {
     }
 
     fn new(store: Store, pin: Option<Arc<Pin>>, lists: Arc<Cache<List, Tree>>) -> Self {
-        let (layouts, profiles) = (Cache::new(256, BRIEFLY), Cache::new(8, BRIEFLY));
+        let (layouts, profiles) = (Cache::new(64, BRIEFLY), Cache::new(8, BRIEFLY));
         Self { store, pin, generation: AtomicU64::new(0), layouts, profiles, lists }
     }
 

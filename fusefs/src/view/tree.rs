@@ -1,7 +1,7 @@
 //! A small directory tree in memory.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Component, Path, PathBuf};
 
 use super::Node;
@@ -14,7 +14,8 @@ const PATH_MAX: usize = 4096;
 /// Nodes by relative path. Directories come into being as they are needed.
 #[derive(Debug, Default)]
 pub(super) struct Tree {
-    dirs: BTreeMap<PathBuf, BTreeMap<OsString, Node>>,
+    /// A map makes room for a dozen values at once, and most directories have one or two.
+    dirs: BTreeMap<PathBuf, BTreeMap<OsString, Box<Node>>>,
     /// The files for which something else was offered too.
     disputed: Vec<(PathBuf, OsString)>,
 }
@@ -33,9 +34,7 @@ impl Tree {
         for component in parent.components() {
             match component {
                 Component::Normal(name) => {
-                    if *self.dirs.entry(dir.clone()).or_default().entry(name.into()).or_insert(Node::Dir)
-                        != Node::Dir
-                    {
+                    if *self.get_or_put(&dir, name, &Node::Dir) != Node::Dir {
                         return;
                     }
                     dir.push(name);
@@ -44,11 +43,14 @@ impl Tree {
                 _ => {}
             }
         }
-        let there =
-            self.dirs.entry(dir.clone()).or_default().entry(name.into()).or_insert_with(|| node.clone());
+        let there = self.get_or_put(&dir, name, &node);
         if *there != node && *there != Node::Dir {
             self.disputed.push((dir, name.into()));
         }
+    }
+
+    fn get_or_put(&mut self, dir: &Path, name: &OsStr, node: &Node) -> &Node {
+        self.dirs.entry(dir.into()).or_default().entry(name.into()).or_insert_with(|| node.clone().into())
     }
 
     /// Leaves out each path that stood for several files, since any of them could be the wrong one.
@@ -60,18 +62,18 @@ impl Tree {
     }
 
     pub(super) fn get(&self, path: &Path) -> Option<&Node> {
-        self.dirs.get(path.parent()?)?.get(path.file_name()?)
+        self.dirs.get(path.parent()?)?.get(path.file_name()?).map(Box::as_ref)
     }
 
     pub(super) fn children(&self, dir: &Path) -> impl Iterator<Item = (&OsString, &Node)> + use<'_> {
-        self.dirs.get(dir).into_iter().flatten()
+        self.dirs.get(dir).into_iter().flatten().map(|(name, node)| (name, &**node))
     }
 
     /// Every node, directories before what they hold.
     pub(super) fn nodes(&self) -> impl Iterator<Item = (PathBuf, &Node)> {
         self.dirs
             .iter()
-            .flat_map(|(dir, children)| children.iter().map(|(name, node)| (dir.join(name), node)))
+            .flat_map(|(dir, children)| children.iter().map(|(name, node)| (dir.join(name), &**node)))
     }
 }
 
