@@ -15,7 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use error::{Fault, Log, MountError};
 pub use mount::{Mount, MountOptions};
-pub use mount_point::{MountPoint, MountState};
+pub use mount_point::MountPoint;
 pub use view::{Node, Nodes, View, paths};
 
 /// A request that panics gets EIO. It must not take every later request with it.

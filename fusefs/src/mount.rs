@@ -8,8 +8,8 @@ use fuser::{Config, INodeNo, MountOption, Session, SessionACL, SessionUnmounter}
 
 use crate::adapter::Adapter;
 use crate::fs::{Fs, Name, Upkeep};
-use crate::mount_point::{Device, NAME};
-use crate::{Fault, Log, MountError, MountPoint, MountState, View, locked};
+use crate::mount_point::{Device, MountState, NAME};
+use crate::{Fault, Log, MountError, MountPoint, View, locked};
 
 /// How to mount.
 #[derive(Debug, Clone, Copy, Default)]

@@ -28,7 +28,7 @@ pub(crate) struct Device(Vec<u8>);
 
 /// What is on a mount point.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MountState {
+pub(crate) enum MountState {
     /// No store.
     Vacant,
     /// A store, with a daemon behind it.
@@ -48,7 +48,7 @@ impl MountPoint {
     }
 
     /// The absolute path, free of links.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.0
     }
 
@@ -62,7 +62,7 @@ impl MountPoint {
     }
 
     /// Asks the daemon, if there is one, whether it is there.
-    pub fn state(&self) -> MountState {
+    pub(crate) fn state(&self) -> MountState {
         if !self.is_mounted() {
             return MountState::Vacant;
         }

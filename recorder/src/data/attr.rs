@@ -3,7 +3,7 @@
 use super::bytes::ByteOrder;
 use super::names;
 
-/// The bits of [`Attr::sample_type`], named as in perf_event_open(2).
+/// The bits of an attr's `sample_type`, named as in perf_event_open(2).
 #[allow(missing_docs)]
 pub mod sample_type {
     pub const IP: u64 = 1 << 0;
@@ -78,7 +78,7 @@ impl Attr {
     }
 
     /// The fewest bytes that hold this attr, but at least 128.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }
 
@@ -108,23 +108,23 @@ impl Attr {
 
     /// The events between two samples, or the samples a second if it asks for a frequency.
     #[inline]
-    pub fn period(&self) -> u64 {
+    pub(crate) fn period(&self) -> u64 {
         self.word(16)
     }
 
     /// The fields of a sample: bits of [`sample_type`].
     #[inline]
-    pub fn sample_type(&self) -> u64 {
+    pub(crate) fn sample_type(&self) -> u64 {
         self.word(24)
     }
 
     /// The fields of a counter's value: bits of [`read_format`].
-    pub fn read_format(&self) -> u64 {
+    pub(crate) fn read_format(&self) -> u64 {
         self.word(32)
     }
 
     /// Whether records other than samples end with a [`SampleId`](super::SampleId).
-    pub fn sample_id_all(&self) -> bool {
+    pub(crate) fn sample_id_all(&self) -> bool {
         self.flag(18)
     }
 
@@ -139,33 +139,23 @@ impl Attr {
     }
 
     /// Whether children inherit the event.
-    pub fn inherits(&self) -> bool {
+    pub(crate) fn inherits(&self) -> bool {
         self.flag(1)
     }
 
     /// Which branches are sampled, and what is kept of them.
-    pub fn branch_sample_type(&self) -> u64 {
+    pub(crate) fn branch_sample_type(&self) -> u64 {
         self.word(72)
     }
 
     /// The mask of user registers in a sample.
-    pub fn regs_user(&self) -> u64 {
+    pub(crate) fn regs_user(&self) -> u64 {
         self.word(80)
     }
 
     /// The mask of interrupted registers in a sample.
-    pub fn regs_intr(&self) -> u64 {
+    pub(crate) fn regs_intr(&self) -> u64 {
         self.word(96)
-    }
-
-    /// Whether this is the event that counts nothing, and only carries other records.
-    pub fn is_dummy(&self) -> bool {
-        (self.kind(), self.config()) == (1, 9)
-    }
-
-    /// Whether this is a tracepoint.
-    pub fn is_tracepoint(&self) -> bool {
-        self.kind() == 2
     }
 
     /// A name for an event that the profile does not name.

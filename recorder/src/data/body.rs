@@ -198,7 +198,7 @@ impl<'a> Body<'a> {
 
     /// Appends the record to `out`, ending in as much of `trailer` as its event asks for.
     /// Fails, and appends nothing, if the record would exceed 64 KiB or has no content to encode.
-    pub fn encode(&self, events: &Events, trailer: &SampleId, out: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn encode(&self, events: &Events, trailer: &SampleId, out: &mut Vec<u8>) -> io::Result<()> {
         let mut to = Encoder::new(out, events.order());
         let fields = events.layout(events.index_of(trailer.id).unwrap_or_default()).trailer;
         let mut record = |kind, misc, body: &dyn Fn(&mut Encoder<'_>)| {

@@ -164,19 +164,19 @@ impl<'a> Words<'a> {
 
     /// The number of words.
     #[inline]
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.words.len()
     }
 
     /// Whether there are none.
     #[inline]
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.words.is_empty()
     }
 
     /// The word at `index`.
     #[inline]
-    pub fn get(&self, index: usize) -> Option<u64> {
+    pub(crate) fn get(&self, index: usize) -> Option<u64> {
         Cursor::new(self.words.get(index)?, self.order).u64()
     }
 
@@ -187,11 +187,5 @@ impl<'a> Words<'a> {
         self.words
             .iter()
             .map(move |&word| if big { u64::from_be_bytes(word) } else { u64::from_le_bytes(word) })
-    }
-
-    /// The words as they lie in the file, which is enough to compare or hash them.
-    #[inline]
-    pub fn as_bytes(&self) -> &'a [u8] {
-        self.words.as_flattened()
     }
 }

@@ -18,7 +18,7 @@ struct Located {
 
 /// Why a profile cannot be read.
 #[derive(Debug, thiserror::Error)]
-pub enum Cause {
+pub(super) enum Cause {
     /// The system refused.
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -48,13 +48,9 @@ impl Error {
     }
 
     /// The position in the file. For a compressed record, that of the record which holds it.
-    pub fn offset(&self) -> u64 {
+    #[cfg(test)]
+    pub(super) fn offset(&self) -> u64 {
         self.0.offset
-    }
-
-    /// What is wrong.
-    pub fn cause(&self) -> &Cause {
-        &self.0.cause
     }
 }
 

@@ -115,18 +115,18 @@ impl Events {
 
     /// The byte order of the records.
     #[inline]
-    pub fn order(&self) -> ByteOrder {
+    pub(crate) fn order(&self) -> ByteOrder {
         self.order
     }
 
     /// The index of the event that the kernel knows by `id`.
     #[inline]
-    pub fn index_of(&self, id: u64) -> Option<usize> {
+    pub(crate) fn index_of(&self, id: u64) -> Option<usize> {
         self.by_id.get(&id).map(|&index| index as usize)
     }
 
     /// Views exactly one record, as it comes from the kernel's ring buffer.
-    pub fn record<'a>(&'a self, bytes: &'a [u8]) -> Result<Record<'a>, Error> {
+    pub(crate) fn record<'a>(&'a self, bytes: &'a [u8]) -> Result<Record<'a>, Error> {
         let origin = Path::new("the kernel's ring buffer");
         let size = Cursor::new(bytes, self.order).at(6).and_then(|mut size| size.u16());
         if size.map(usize::from) != Some(bytes.len()) {

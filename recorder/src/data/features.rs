@@ -10,34 +10,34 @@ pub struct Feature(pub u8);
 
 #[allow(missing_docs)]
 impl Feature {
-    pub const TRACING_DATA: Self = Self(1);
+    pub(crate) const TRACING_DATA: Self = Self(1);
     pub(super) const BUILD_ID: Self = Self(2);
     pub const HOSTNAME: Self = Self(3);
     pub const OSRELEASE: Self = Self(4);
-    pub const VERSION: Self = Self(5);
+    pub(crate) const VERSION: Self = Self(5);
     pub const ARCH: Self = Self(6);
-    pub const NRCPUS: Self = Self(7);
+    pub(crate) const NRCPUS: Self = Self(7);
     pub const CPUDESC: Self = Self(8);
-    pub const TOTAL_MEM: Self = Self(10);
-    pub const CMDLINE: Self = Self(11);
+    pub(crate) const TOTAL_MEM: Self = Self(10);
+    pub(crate) const CMDLINE: Self = Self(11);
     pub(super) const EVENT_DESC: Self = Self(12);
-    pub const GROUP_DESC: Self = Self(17);
-    pub const AUXTRACE: Self = Self(18);
-    pub const CLOCKID: Self = Self(23);
+    pub(crate) const GROUP_DESC: Self = Self(17);
+    pub(crate) const AUXTRACE: Self = Self(18);
+    pub(crate) const CLOCKID: Self = Self(23);
     pub(super) const DIR_FORMAT: Self = Self(24);
     pub(super) const COMPRESSED: Self = Self(27);
-    pub const CLOCK_DATA: Self = Self(29);
+    pub(crate) const CLOCK_DATA: Self = Self(29);
 }
 
 /// Events that were scheduled together.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Group {
+pub(crate) struct Group {
     /// Its name; perf calls one without a name `{anon_group}`.
-    pub name: String,
+    pub(crate) name: String,
     /// The index of its first event.
-    pub leader: u32,
+    pub(crate) leader: u32,
     /// The number of its events, the leader included.
-    pub members: u32,
+    pub(crate) members: u32,
 }
 
 /// A profile's features, as bytes in its own order, so that unknown ones pass through.
@@ -55,12 +55,12 @@ impl Features {
     }
 
     /// A feature's bytes.
-    pub fn get(&self, feature: Feature) -> Option<&[u8]> {
+    pub(crate) fn get(&self, feature: Feature) -> Option<&[u8]> {
         self.sections.get(&feature).map(Vec::as_slice)
     }
 
     /// Sets a feature's bytes.
-    pub fn set(&mut self, feature: Feature, bytes: Vec<u8>) {
+    pub(crate) fn set(&mut self, feature: Feature, bytes: Vec<u8>) {
         self.sections.insert(feature, bytes);
     }
 
@@ -70,7 +70,7 @@ impl Features {
     }
 
     /// All features, in the order of their numbers.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Feature, &[u8])> {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (Feature, &[u8])> {
         self.sections.iter().map(|(&feature, bytes)| (feature, bytes.as_slice()))
     }
 
@@ -96,7 +96,7 @@ impl Features {
     }
 
     /// Sets the recorder's command line.
-    pub fn set_cmdline(&mut self, words: impl IntoIterator<Item = impl AsRef<[u8]>>) {
+    pub(crate) fn set_cmdline(&mut self, words: impl IntoIterator<Item = impl AsRef<[u8]>>) {
         let words: Vec<_> = words.into_iter().collect();
         let mut to = self.encoder(Feature::CMDLINE);
         words.iter().fold(to.u32(words.len() as u32), |to, word| to.text(word.as_ref()));
@@ -108,7 +108,7 @@ impl Features {
     }
 
     /// Sets the groups of events.
-    pub fn set_groups(&mut self, groups: &[Group]) {
+    pub(crate) fn set_groups(&mut self, groups: &[Group]) {
         let mut to = self.encoder(Feature::GROUP_DESC);
         to.u32(groups.len() as u32);
         for group in groups {

@@ -23,9 +23,11 @@ pub(crate) use attr::{PORTABLE_ATTR_SIZE, read_format};
 pub(crate) use body::MISC_MMAP_BUILD_ID;
 pub use body::{Backing, Body, Comm, FileId, Inode, Ksymbol, Mmap, Task};
 pub use bytes::{ByteOrder, Words};
-pub use error::{Cause, Error};
+use error::Cause;
+pub use error::Error;
 pub use events::{Event, Events};
-pub use features::{Feature, Features, Group};
+pub(crate) use features::Group;
+pub use features::{Feature, Features};
 pub use header::{Header, is_profile};
 pub use model::{
     CommId, HOST, Machines, Mapping, Object, ObjectId, ObjectKind, Space, harmless_path, module_name,
@@ -33,7 +35,7 @@ pub use model::{
 pub use ordered::Ordered;
 pub use reader::Reader;
 pub use record::{CpuMode, Record, SampleId, kind};
-pub use sample::{Counter, GroupReads, Regs, Sample};
+pub use sample::{GroupReads, Regs, Sample};
 pub use writer::{Options, Writer};
 
 /// Reads all of a profile and resolves its addresses, and returns how many were in a mapping.

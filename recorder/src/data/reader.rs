@@ -28,7 +28,6 @@ pub struct Reader {
     /// The first record that is not part of the header.
     held: Option<Span>,
     size: Option<u64>,
-    stream: bool,
     unfinished: bool,
 }
 
@@ -145,7 +144,7 @@ impl Reader {
     ) -> Result<Self, Error> {
         let header = Header::new(Events::with_order(Vec::new(), order));
         let source = Source::new(input, name.into(), order, PIPE_HEADER, false);
-        Ok(Self { stream: true, ..Self::start(header, source, size)? })
+        Self::start(header, source, size)
     }
 
     /// Takes the records that belong to the header off the front.
@@ -165,17 +164,7 @@ impl Reader {
             return Err(Error::new(&source.name, source.offset, Cause::Invalid("the stream names no event")));
         }
         let (sources, reached) = (vec![source], vec![Some(0)]);
-        Ok(Self {
-            header,
-            sources,
-            reached,
-            current: 0,
-            turn: 0,
-            held,
-            size,
-            stream: false,
-            unfinished: false,
-        })
+        Ok(Self { header, sources, reached, current: 0, turn: 0, held, size, unfinished: false })
     }
 
     /// The events, features and ids.
@@ -209,11 +198,6 @@ impl Reader {
     /// The value of [`Self::position`] at the end, unless this is a live stream.
     pub fn size(&self) -> Option<u64> {
         self.size
-    }
-
-    /// Whether the profile has the pipe form.
-    pub fn is_stream(&self) -> bool {
-        self.stream
     }
 
     /// Whether the recorder was stopped before it could finish. For a stream, this shows only at its end.

@@ -14,28 +14,28 @@ pub(super) const RECORD_HEADER: usize = 8;
 #[allow(missing_docs)]
 pub mod kind {
     pub const MMAP: u32 = 1;
-    pub const LOST: u32 = 2;
-    pub const COMM: u32 = 3;
-    pub const EXIT: u32 = 4;
-    pub const FORK: u32 = 7;
-    pub const SAMPLE: u32 = 9;
+    pub(crate) const LOST: u32 = 2;
+    pub(crate) const COMM: u32 = 3;
+    pub(crate) const EXIT: u32 = 4;
+    pub(crate) const FORK: u32 = 7;
+    pub(crate) const SAMPLE: u32 = 9;
     pub const MMAP2: u32 = 10;
-    pub const LOST_SAMPLES: u32 = 13;
-    pub const KSYMBOL: u32 = 17;
+    pub(crate) const LOST_SAMPLES: u32 = 13;
+    pub(crate) const KSYMBOL: u32 = 17;
     pub const AUX_OUTPUT_HW_ID: u32 = 21;
     /// From here on, records come from perf and not from the kernel, and have no trailer.
     pub const FIRST_USER: u32 = 64;
     pub const ATTR: u32 = 64;
-    pub const EVENT_TYPE: u32 = 65;
-    pub const TRACING_DATA: u32 = 66;
+    pub(crate) const EVENT_TYPE: u32 = 65;
+    pub(crate) const TRACING_DATA: u32 = 66;
     pub const BUILD_ID: u32 = 67;
     pub const FINISHED_ROUND: u32 = 68;
-    pub const AUXTRACE: u32 = 71;
-    pub const EVENT_UPDATE: u32 = 78;
+    pub(crate) const AUXTRACE: u32 = 71;
+    pub(crate) const EVENT_UPDATE: u32 = 78;
     pub const FEATURE: u32 = 80;
-    pub const COMPRESSED: u32 = 81;
+    pub(crate) const COMPRESSED: u32 = 81;
     pub const FINISHED_INIT: u32 = 82;
-    pub const COMPRESSED2: u32 = 83;
+    pub(crate) const COMPRESSED2: u32 = 83;
 }
 
 /// What the processor was running.
@@ -71,13 +71,13 @@ impl CpuMode {
 
     /// Whether this is a guest's kernel or one of its processes.
     #[inline]
-    pub fn is_guest(self) -> bool {
+    pub(crate) fn is_guest(self) -> bool {
         matches!(self, Self::GuestKernel | Self::GuestUser)
     }
 
     /// Whether this is the kernel of the host or of a guest.
     #[inline]
-    pub fn is_kernel(self) -> bool {
+    pub(crate) fn is_kernel(self) -> bool {
         matches!(self, Self::Kernel | Self::GuestKernel)
     }
 }
@@ -166,7 +166,7 @@ impl<'a> Record<'a> {
 
     /// The whole record, in the profile's byte order.
     #[inline]
-    pub fn bytes(&self) -> &'a [u8] {
+    pub(crate) fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 
@@ -178,7 +178,7 @@ impl<'a> Record<'a> {
 
     /// Its position in the file, or that of the compressed record which holds it.
     #[inline]
-    pub fn offset(&self) -> u64 {
+    pub(crate) fn offset(&self) -> u64 {
         self.offset
     }
 
@@ -190,13 +190,13 @@ impl<'a> Record<'a> {
 
     /// The flags of its header.
     #[inline]
-    pub fn misc(&self) -> u16 {
+    pub(crate) fn misc(&self) -> u16 {
         self.whole().at(4).and_then(|mut misc| misc.u16()).unwrap_or_default()
     }
 
     /// What the processor was running.
     #[inline]
-    pub fn mode(&self) -> CpuMode {
+    pub(crate) fn mode(&self) -> CpuMode {
         CpuMode::of(self.misc())
     }
 

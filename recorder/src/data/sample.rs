@@ -37,7 +37,7 @@ pub struct Sample<'a> {
     pub cpu: Option<u32>,
     /// The events that it stands for; the attr's period if it does not say.
     pub period: u64,
-    /// Counter values, as laid out by [`Attr::read_format`]; see [`Self::counters`].
+    /// Counter values, as laid out by the event's read format; see [`GroupReads`].
     pub read: Words<'a>,
     /// Addresses and context markers, innermost first; see [`Self::frames`].
     pub callchain: Words<'a>,
@@ -109,11 +109,11 @@ impl<'a> Regs<'a> {
 
 /// A counter's value in a sample.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Counter {
+pub(crate) struct Counter {
     /// The id of the counter's event, if the read format has ids.
-    pub id: Option<u64>,
+    pub(crate) id: Option<u64>,
     /// The count since it was opened.
-    pub value: u64,
+    pub(crate) value: u64,
 }
 
 /// The words that a read format spends on times, and on each counter.
@@ -277,7 +277,7 @@ impl<'a> Sample<'a> {
     }
 
     /// The counter values in the sample, whose event has `attr`.
-    pub fn counters(&self, attr: &Attr) -> impl Iterator<Item = Counter> + use<'a> {
+    pub(crate) fn counters(&self, attr: &Attr) -> impl Iterator<Item = Counter> + use<'a> {
         let (read, format) = (self.read, attr.read_format());
         let (times, each) = read_widths(format);
         let (times, each) = (times as usize, each as usize);

@@ -42,7 +42,7 @@ impl CommId {
 
     /// The number.
     #[inline]
-    pub fn index(self) -> usize {
+    pub(crate) fn index(self) -> usize {
         self.0 as usize
     }
 }
@@ -168,7 +168,7 @@ impl Machines {
     }
 
     /// Follows a new mapping, as [`Self::apply`] does, and tells what was mapped.
-    pub fn map(&mut self, map: &Mmap<'_>) -> Option<ObjectId> {
+    pub(crate) fn map(&mut self, map: &Mmap<'_>) -> Option<ObjectId> {
         self.clock += 1;
         let machine = machine_of(map)?;
         let object = self.objects.mapped(machine, map);

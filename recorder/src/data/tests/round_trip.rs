@@ -6,6 +6,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::data::bytes::Encoder;
+use crate::data::sample::Counter;
 use crate::data::sample_type::*;
 
 const REGISTERS: u64 = 0b1011;

@@ -98,7 +98,7 @@ impl Writer {
     }
 
     /// The events that records are encoded for.
-    pub fn events(&self) -> &Events {
+    pub(crate) fn events(&self) -> &Events {
         &self.header.events
     }
 
@@ -108,7 +108,7 @@ impl Writer {
     }
 
     /// The size of the output so far, without what waits to be compressed.
-    pub fn bytes_written(&self) -> u64 {
+    pub(crate) fn bytes_written(&self) -> u64 {
         self.position + self.buffer.len() as u64
     }
 
@@ -126,20 +126,20 @@ impl Writer {
 
     /// Writes records as they come from a ring buffer. They may be split anywhere between
     /// calls, but must be whole before any other method is called.
-    pub fn write_raw(&mut self, records: &[u8]) -> io::Result<()> {
+    pub(crate) fn write_raw(&mut self, records: &[u8]) -> io::Result<()> {
         let out = self.compression.as_mut().map_or(&mut self.buffer, |compression| &mut compression.plain);
         out.write_all(records)
     }
 
     /// Writes whole records without compressing them, and returns their position for [`Self::patch`].
-    pub fn write_plain(&mut self, records: &[u8]) -> io::Result<u64> {
+    pub(crate) fn write_plain(&mut self, records: &[u8]) -> io::Result<u64> {
         self.compress()?;
         let position = self.bytes_written();
         self.buffer.write_all(records).map(|()| position)
     }
 
     /// Overwrites what one call of [`Self::write_plain`] wrote. Fails for a stream that has sent it.
-    pub fn patch(&mut self, position: u64, bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn patch(&mut self, position: u64, bytes: &[u8]) -> io::Result<()> {
         match (position.checked_sub(self.position), &self.form) {
             (Some(start), _) => self.buffer.get_mut(start as usize..).unwrap_or_default().write_all(bytes),
             (None, Form::File(file)) => file.patch(position, bytes),
