@@ -1,8 +1,9 @@
 //! `perf_event_attr`: what an event counts, and what its samples hold.
 
 use super::bytes::ByteOrder;
+use super::names;
 
-/// The bits of [`Attr::sample_type`], named as in perf_event_open(2).
+/// The bits of an attr's `sample_type`, named as in perf_event_open(2).
 #[allow(missing_docs)]
 pub mod sample_type {
     pub const IP: u64 = 1 << 0;
@@ -33,29 +34,23 @@ pub mod sample_type {
 }
 
 /// The bits of [`Attr::read_format`], named as in perf_event_open(2).
-#[allow(missing_docs)]
-pub mod read_format {
-    pub const TOTAL_TIME_ENABLED: u64 = 1 << 0;
-    pub const TOTAL_TIME_RUNNING: u64 = 1 << 1;
-    pub const ID: u64 = 1 << 2;
-    pub const GROUP: u64 = 1 << 3;
-    pub const LOST: u64 = 1 << 4;
+pub(crate) mod read_format {
+    pub(crate) const TOTAL_TIME_ENABLED: u64 = 1 << 0;
+    pub(crate) const TOTAL_TIME_RUNNING: u64 = 1 << 1;
+    pub(crate) const ID: u64 = 1 << 2;
+    pub(crate) const GROUP: u64 = 1 << 3;
+    pub(crate) const LOST: u64 = 1 << 4;
 }
 
 /// The largest attr that perf 6.1 accepts.
-const PORTABLE_SIZE: usize = 128;
+pub(crate) const PORTABLE_ATTR_SIZE: usize = 128;
 const SIZE: std::ops::Range<usize> = 4..8;
 const FLAGS: usize = 40;
-
-const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches branch-misses \
-    bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
-const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults \
-    major-faults alignment-faults emulation-faults dummy bpf-output cgroup-switches";
 
 /// An event's `perf_event_attr`, of any size. Fields newer than this code are kept.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Attr {
-    /// Little-endian, with the size field cleared, and no zero word past `PORTABLE_SIZE` at its end.
+    /// Little-endian, with the size field cleared, and no zero word past `PORTABLE_ATTR_SIZE` at its end.
     bytes: Vec<u8>,
 }
 
@@ -68,7 +63,7 @@ impl Attr {
     pub(super) fn decode(bytes: &[u8], order: ByteOrder) -> Self {
         let used = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         let mut bytes = bytes.to_vec();
-        bytes.resize(used.next_multiple_of(8).max(PORTABLE_SIZE), 0);
+        bytes.resize(used.next_multiple_of(8).max(PORTABLE_ATTR_SIZE), 0);
         bytes[SIZE].fill(0);
         convert(&mut bytes, order);
         Self { bytes }
@@ -83,13 +78,13 @@ impl Attr {
     }
 
     /// The fewest bytes that hold this attr, but at least 128.
-    pub fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         self.bytes.len()
     }
 
     /// Whether perf 6.1 can read this attr.
     pub fn is_portable(&self) -> bool {
-        self.size() == PORTABLE_SIZE
+        self.size() == PORTABLE_ATTR_SIZE
     }
 
     #[inline]
@@ -113,23 +108,23 @@ impl Attr {
 
     /// The events between two samples, or the samples a second if it asks for a frequency.
     #[inline]
-    pub fn period(&self) -> u64 {
+    pub(crate) fn period(&self) -> u64 {
         self.word(16)
     }
 
     /// The fields of a sample: bits of [`sample_type`].
     #[inline]
-    pub fn sample_type(&self) -> u64 {
+    pub(crate) fn sample_type(&self) -> u64 {
         self.word(24)
     }
 
     /// The fields of a counter's value: bits of [`read_format`].
-    pub fn read_format(&self) -> u64 {
+    pub(crate) fn read_format(&self) -> u64 {
         self.word(32)
     }
 
     /// Whether records other than samples end with a [`SampleId`](super::SampleId).
-    pub fn sample_id_all(&self) -> bool {
+    pub(crate) fn sample_id_all(&self) -> bool {
         self.flag(18)
     }
 
@@ -144,42 +139,32 @@ impl Attr {
     }
 
     /// Whether children inherit the event.
-    pub fn inherits(&self) -> bool {
+    pub(crate) fn inherits(&self) -> bool {
         self.flag(1)
     }
 
     /// Which branches are sampled, and what is kept of them.
-    pub fn branch_sample_type(&self) -> u64 {
+    pub(crate) fn branch_sample_type(&self) -> u64 {
         self.word(72)
     }
 
     /// The mask of user registers in a sample.
-    pub fn regs_user(&self) -> u64 {
+    pub(crate) fn regs_user(&self) -> u64 {
         self.word(80)
     }
 
     /// The mask of interrupted registers in a sample.
-    pub fn regs_intr(&self) -> u64 {
+    pub(crate) fn regs_intr(&self) -> u64 {
         self.word(96)
-    }
-
-    /// Whether this is the event that counts nothing, and only carries other records.
-    pub fn is_dummy(&self) -> bool {
-        (self.kind(), self.config()) == (1, 9)
-    }
-
-    /// Whether this is a tracepoint.
-    pub fn is_tracepoint(&self) -> bool {
-        self.kind() == 2
     }
 
     /// A name for an event that the profile does not name.
     pub(super) fn default_name(&self) -> String {
         let (kind, config) = (self.kind(), self.config());
-        let known = [HARDWARE_NAMES, SOFTWARE_NAMES].get(kind as usize).copied().unwrap_or_default();
+        let known = [names::HARDWARE, names::SOFTWARE].get(kind as usize).copied().unwrap_or_default();
         // The upper half of a hardware event's number chooses among the PMUs of a hybrid CPU.
-        let name = match known.split(' ').nth(config as u32 as usize) {
-            Some(name) if !name.is_empty() => name.to_owned(),
+        let name = match known.get(config as u32 as usize) {
+            Some(spellings) => spellings[0].to_owned(),
             _ if kind == 4 => format!("raw {config:#x}"),
             _ => format!("type {kind}, config {config:#x}"),
         };

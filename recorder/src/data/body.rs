@@ -10,7 +10,7 @@ use super::{CpuMode, Events, Sample, SampleId};
 
 /// One bit means "data" in a mapping, "exec" in a name, and "made up by perf" in a fork.
 const MISC_VARIANT: u16 = 1 << 13;
-const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
+pub(crate) const MISC_MMAP_BUILD_ID: u16 = 1 << 14;
 const MISC_BUILD_ID_SIZE: u16 = 1 << 15;
 const KSYMBOL_UNREGISTER: u16 = 1;
 const PROT_READ: u32 = 1;
@@ -198,7 +198,7 @@ impl<'a> Body<'a> {
 
     /// Appends the record to `out`, ending in as much of `trailer` as its event asks for.
     /// Fails, and appends nothing, if the record would exceed 64 KiB or has no content to encode.
-    pub fn encode(&self, events: &Events, trailer: &SampleId, out: &mut Vec<u8>) -> io::Result<()> {
+    pub(crate) fn encode(&self, events: &Events, trailer: &SampleId, out: &mut Vec<u8>) -> io::Result<()> {
         let mut to = Encoder::new(out, events.order());
         let fields = events.layout(events.index_of(trailer.id).unwrap_or_default()).trailer;
         let mut record = |kind, misc, body: &dyn Fn(&mut Encoder<'_>)| {

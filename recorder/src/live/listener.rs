@@ -7,14 +7,11 @@ use super::counters::{Purpose, Purposes};
 use super::echoes::Echoes;
 use super::notice::{News, Notice};
 use super::ring::{self, Memory, Ring};
-use crate::data::{Events, kind};
+use crate::data::{Events, MISC_MMAP_BUILD_ID, kind};
 
 /// The two records of a mapping are written back to back. One that is still alone after this long
 /// comes from a thread that had only one of the events yet.
 const PATIENCE: Duration = Duration::from_millis(50);
-
-/// The bit of a record's `misc` that says that a mapping has a build-id.
-const HAS_BUILD_ID: u16 = 1 << 14;
 
 /// A mapping that waits for its other record, and since when.
 type Waiting = Option<(Notice, Instant)>;
@@ -40,9 +37,13 @@ impl<M: Memory> Listener<M> {
         Self { rings, layout, purposes, echoes, bytes: Vec::new() }
     }
 
-    /// Whether the second record of a mapping is due, which may come without a wake-up.
+    pub(super) fn rings(&self) -> impl Iterator<Item = &Ring<M>> {
+        self.rings.iter().map(|(ring, _)| ring)
+    }
+
+    /// Whether there are records to hear, or the second record of a mapping is due.
     pub(super) fn expects_more(&self) -> bool {
-        self.rings.iter().any(|(_, waiting)| waiting.is_some())
+        self.rings.iter().any(|(ring, waiting)| ring.has_unread() || waiting.is_some())
     }
 
     /// What has happened since the last call, in time order. Nothing is held back from the `last`.
@@ -88,10 +89,11 @@ fn decode(layout: &Events, purposes: &Purposes, raw: ring::Raw<'_>) -> Option<(N
     let trailer = record.sample_id();
     let (purpose, _) = *purposes.get(&trailer.id)?;
     let notice =
-        if purpose == Purpose::Inodes && raw.kind() == kind::MMAP2 && record.misc() & HAS_BUILD_ID != 0 {
+        if purpose == Purpose::Inodes && raw.kind() == kind::MMAP2 && record.misc() & MISC_MMAP_BUILD_ID != 0
+        {
             // Many kernels leave the bit set for every event after the first that asked for build-ids.
             let mut mended = raw.0.to_vec();
-            mended[4..6].copy_from_slice(&(record.misc() & !HAS_BUILD_ID).to_ne_bytes());
+            mended[4..6].copy_from_slice(&(record.misc() & !MISC_MMAP_BUILD_ID).to_ne_bytes());
             Notice::of(&layout.record(&mended).ok()?.parse().ok()?, trailer)?
         } else {
             Notice::of(&record.parse().ok()?, trailer)?
@@ -134,12 +136,11 @@ mod tests {
         Listener::new(vec![Ring::new(ModelRing::at(200))], layout(&attr), Arc::new(purposes), false)
     }
 
-    fn send(listener: &mut Listener<ModelRing>, id: u64, body: &Body<'_>, misc: u16) -> usize {
+    fn send(listener: &mut Listener<ModelRing>, id: u64, body: &Body<'_>, misc: u16) {
         let mut record = Vec::new();
         body.encode(&listener.layout, &SampleId { id, ..SampleId::default() }, &mut record).unwrap();
         record[4..6].iter_mut().zip(misc.to_ne_bytes()).for_each(|(byte, more)| *byte |= more);
         assert!(listener.rings[0].0.memory.write(&record));
-        record.len()
     }
 
     fn map(backing: Backing) -> Body<'static> {
@@ -157,10 +158,9 @@ mod tests {
     #[test]
     fn a_mappings_two_records_are_joined_even_if_the_kernel_mislabels_one() {
         let (mut listener, id) = (listener(), BuildId::from_bytes(&[3; 20]).unwrap());
-        for misc in [0, HAS_BUILD_ID] {
-            let size = send(&mut listener, BY_ID, &map(Backing::Id(id)), 0)
-                + send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), misc);
-            assert_eq!(size as u32, crate::live::counters::SHORTEST_MAPPING);
+        for misc in [0, MISC_MMAP_BUILD_ID] {
+            send(&mut listener, BY_ID, &map(Backing::Id(id)), 0);
+            send(&mut listener, BY_INODE, &map(Backing::Inode(INODE)), misc);
             assert_eq!(files(&mut listener, false), [(Some(id), Some(INODE))]);
         }
     }

@@ -1,6 +1,7 @@
 //! How a recording starts and ends, and the forms of its output.
 
 use std::fs;
+use std::time::{Duration, SystemTime};
 
 use buildidfs_recorder::data::{Backing, Body, Reader};
 use rustix::process::Signal;
@@ -26,6 +27,26 @@ fn the_commands_status_is_passed_on_and_an_earlier_profile_is_kept() {
     );
     sandbox.buildidfs(&["record", "sh", "-c", "kill -USR1 $$"]).exits(128 + 10);
     sandbox.buildidfs(&["record", "-o", "/dev/null", "true"]).ok();
+}
+
+#[test]
+fn an_output_that_is_a_link_stays_one() {
+    require!("perf-events");
+    let sandbox = Sandbox::new();
+    sandbox
+        .sh("ln -s /proc/self/fd/1 stdout; buildidfs record -o stdout true >perf.data; test -L stdout")
+        .ok();
+    assert!(!Reader::open(&sandbox.path("perf.data")).unwrap().unfinished());
+}
+
+#[test]
+fn the_profile_that_is_kept_is_the_recorded_one_whatever_takes_its_path() {
+    require!("perf-events", "fuse");
+    let sandbox = Sandbox::new();
+    let script = "until [ -e perf.data ]; do sleep 0.01; done; mv perf.data moved; echo other >perf.data";
+    sandbox.buildidfs(&["record", "--name", "kept", "sh", "-c", script]).ok();
+    let mount = sandbox.mount("m", &[]);
+    assert!(sandbox.read(mount.path(".profiles/kept/perf.data")) == sandbox.read("moved"));
 }
 
 #[test]
@@ -96,6 +117,36 @@ fn a_killed_recorder_leaves_a_profile_with_symbols() {
             super::kernel::assert_other_kernel(perf, "perf.data");
         });
     }
+}
+
+#[test]
+fn a_killed_recorder_loses_less_than_half_a_second() {
+    require!("perf-events", "fuse", "cc");
+    let sandbox = with_app();
+    // Each attempt kills more than half a second after a write, so a recorder that writes too rarely fails
+    // them all. One that a busy machine has held up gets another.
+    wait_until("the last half second is all that is lost", || {
+        let command = "record -k realtime -e cpu-clock:u -F 500 ./app say ready spin 100000";
+        let recorder = sandbox.buildidfs(&[]).args(command.split(' ')).start().said("ready");
+        let size = || sandbox.path("perf.data").metadata().map_or(0, |stat| stat.len());
+        let before = size();
+        wait_until("samples are written", || size() > before);
+        std::thread::sleep(Duration::from_millis(600));
+        recorder.signal(Signal::KILL);
+        let killed = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+        recorder.finish().exited(128 + 9);
+
+        sandbox.sh("mv app away").ok();
+        let mut recent = true;
+        sandbox.with_each_perf(|perf| {
+            let script = perf.run(&["script", "-F", "time,ip,sym"]).stdout;
+            let last =
+                script.lines().rfind(|line| line.ends_with(" hot_a")).and_then(|line| line.split_once(':'));
+            recent &= last.is_some_and(|(time, _)| killed - time.trim().parse::<f64>().unwrap() < 0.5);
+        });
+        sandbox.sh("mv away app; rm perf.data").ok();
+        recent
+    });
 }
 
 #[test]
