@@ -9,6 +9,7 @@ mod config;
 mod doctor;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod ids;
 mod ingest;
 mod profile;
 mod run;

@@ -5,11 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
+use buildidfs_fuse::MountPoint;
 use buildidfs_store::remote::{Address, Remote};
 use buildidfs_store::{SourceRoots, Store};
 
 use super::Usage;
 use crate::config::{self, Config};
+use crate::profile::Places;
+use crate::run::perfconfig;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -101,6 +104,15 @@ impl Context {
         } else {
             std::env::current_dir().map(|here| SourceRoots::work_tree(&here)).unwrap_or_default()
         })
+    }
+
+    /// Where the files of a stock recording are looked for.
+    pub(crate) fn places(&self, sources: &SourceArgs) -> Result<Places> {
+        // Our own mount may stand in for the cache. What it serves for an id need not be what ran.
+        let is_mount = |dir: &PathBuf| MountPoint::at(dir).is_ok_and(|point| point.is_mounted());
+        let cache = perfconfig::buildid_dir().filter(|dir| !is_mount(dir));
+        let debug_dirs = self.config.debug_dirs.clone();
+        Ok(Places { cache, debug_dirs, sources: self.source_roots(sources)? })
     }
 
     /// Keeps the store within the configuration's budget. Commands call it after adding to the store.

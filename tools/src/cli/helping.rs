@@ -51,7 +51,7 @@ impl Command {
 
 fn doctor(context: &Context, json: bool) -> Result<Exit> {
     let progress = ui::spinner("checking");
-    let checks = doctor::examine(context)?;
+    let checks = doctor::examine(context.local_store(), &context.remotes()?)?;
     drop(progress);
     if json {
         ui::print_json(&checks)?;

@@ -6,7 +6,7 @@ mod context;
 mod helping;
 mod mounting;
 mod recording;
-pub(crate) mod storing;
+mod storing;
 mod team;
 
 use std::ffi::OsString;
@@ -17,8 +17,8 @@ use std::process::{ExitCode, ExitStatus};
 use buildidfs_store::Error;
 use clap::{CommandFactory, Parser};
 
-pub(crate) use context::Context;
-pub(crate) use context::SourceArgs;
+use crate::ui::{self, Usage};
+use context::{Context, SourceArgs};
 
 /// Keeps the exact binaries that a profile or core ran, and shows them to stock perf, objdump and gdb
 #[derive(Parser)]
@@ -68,11 +68,6 @@ pub(crate) enum Exit {
     Child(ExitStatus),
 }
 
-/// Wrong usage that clap cannot see. As the cause of an error, it gives exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Usage(pub(crate) String);
-
 /// The definition of the command line, from which the manual pages are made.
 pub fn definition() -> clap::Command {
     Cli::command()
@@ -116,12 +111,12 @@ pub fn main() -> ExitCode {
         }
         Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
-            crate::ui::error(&error);
+            ui::error(&error);
             if error
                 .chain()
                 .any(|cause| matches!(cause.downcast_ref(), Some(Error::Damaged { .. } | Error::Missing(_))))
             {
-                crate::ui::note("`buildidfs verify` finds all damage, and says how to mend it");
+                ui::note("`buildidfs verify` finds all damage, and says how to mend it");
             }
             if error.is::<Usage>() { 2 } else { 1 }
         }

@@ -4,7 +4,9 @@ mod clients;
 mod machine;
 mod stores;
 
-use crate::cli::Context;
+use anyhow::Result;
+use buildidfs_store::Store;
+use buildidfs_store::remote::Address;
 
 /// How a check came out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -41,13 +43,13 @@ impl Check {
 }
 
 /// Runs every check.
-pub(crate) fn examine(context: &Context) -> anyhow::Result<Vec<Check>> {
+pub(crate) fn examine(store: Result<Store>, remotes: &[Address]) -> Result<Vec<Check>> {
     // The trials use a store of their own, so that they leave the user's as it is.
     let scratch = tempfile::Builder::new().prefix("buildidfs-doctor-").tempdir()?;
     let mut checks = vec![machine::perf_events(scratch.path()), machine::kernel_symbols()];
     checks.extend(machine::fuse(scratch.path()));
-    checks.push(stores::local(context));
-    checks.extend(context.remotes()?.iter().map(stores::remote));
+    checks.push(stores::local(store));
+    checks.extend(remotes.iter().map(stores::remote));
     checks.extend(clients::all());
     Ok(checks)
 }

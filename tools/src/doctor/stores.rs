@@ -8,7 +8,6 @@ use buildidfs_store::remote::Address;
 use buildidfs_store::{BuildId, Hash, Prefix, Store, printable_path};
 
 use super::Check;
-use crate::cli::Context;
 use crate::config::Size;
 
 /// Less free space than this soon costs captures.
@@ -17,9 +16,9 @@ const LOW: u64 = 1 << 30;
 /// How long a remote may take to answer.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-pub(super) fn local(context: &Context) -> Check {
+pub(super) fn local(store: Result<Store>) -> Check {
     let examine = || {
-        let store = context.local_store()?;
+        let store = store?;
         let root = printable_path(store.root());
         store.scratch_file()?.write_all(&[0; 4096]).with_context(|| format!("cannot write to {root}"))?;
         let space = rustix::fs::statvfs(store.root())?;

@@ -10,6 +10,11 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 /// Every bar is drawn through this, so that a message never lands in the middle of one.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// Wrong usage that clap cannot see. As the cause of an error, it gives exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
 /// Buffered stdout. Pass its errors on bare, so that a closed pipe ends the command quietly.
 pub(crate) fn stdout() -> BufWriter<StdoutLock<'static>> {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())

@@ -92,7 +92,7 @@ impl Args {
             ));
         }
         let store = context.store()?;
-        context.export_perf(Profile::resolve(&store, &self.input)?, &self.output)
+        super::portable::export(context, Profile::resolve(&store, &self.input)?, &self.output)
     }
 }
 

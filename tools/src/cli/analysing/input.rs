@@ -1,13 +1,9 @@
 //! Reading a profile, and choosing among its samples.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context as _, Result, bail};
 use buildidfs_store::printable;
-use signal_hook::consts::SIGINT;
-use signal_hook::flag;
 
 use crate::analysis::filter::Filter;
 use crate::analysis::load::Loaded;
@@ -63,12 +59,7 @@ impl Selection {
     pub(super) fn load(&self, context: &Context, argument: &Path, detail: Detail) -> Result<Loaded> {
         let store = context.store()?;
         let profile = Profile::resolve(&store, argument)?;
-        if profile.is_live() {
-            // Ctrl-C reaches the whole pipeline. The first ends the recorder, and so the stream; the second ends us.
-            let interrupted = Arc::new(AtomicBool::new(false));
-            flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))?;
-            flag::register(SIGINT, interrupted)?;
-        }
+        profile.outlast_recorder()?;
         Loaded::read(
             &store,
             &context.places(&SourceArgs::default())?,

@@ -4,6 +4,7 @@ mod annotate;
 mod diff;
 mod export;
 mod input;
+mod portable;
 mod report;
 mod screen;
 

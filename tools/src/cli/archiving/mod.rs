@@ -2,16 +2,11 @@
 
 mod archive;
 mod buildid_list;
-mod export;
 mod inject;
 mod restore;
 
-use std::path::PathBuf;
-
-use buildidfs_fuse::MountPoint;
-
-use super::{Context, Exit, SourceArgs};
-use crate::profile::{Missing, Places};
+use super::{Context, Exit};
+use crate::profile::Missing;
 use crate::ui;
 
 #[derive(clap::Subcommand)]
@@ -30,17 +25,6 @@ impl Command {
             Self::BuildidList(args) => args.run(context),
             Self::Inject(args) => args.run(context),
         }
-    }
-}
-
-impl Context {
-    /// Where the files of a stock recording are looked for.
-    pub(crate) fn places(&self, sources: &SourceArgs) -> anyhow::Result<Places> {
-        // Our own mount may stand in for the cache. What it serves for an id need not be what ran.
-        let is_mount = |dir: &PathBuf| MountPoint::at(dir).is_ok_and(|point| point.is_mounted());
-        let cache = crate::run::perfconfig::buildid_dir().filter(|dir| !is_mount(dir));
-        let debug_dirs = self.config.debug_dirs.clone();
-        Ok(Places { cache, debug_dirs, sources: self.source_roots(sources)? })
     }
 }
 

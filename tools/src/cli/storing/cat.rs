@@ -44,7 +44,7 @@ enum Kind {
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let store = context.store()?;
-        let id = super::ids::resolve(&store, &self.id)?;
+        let id = crate::ids::resolve(&store, &self.id)?;
         let (content, is_text) = match &self.object {
             Some(hash) => (by_hash(&store, &id, hash)?, false),
             None => self.by_kind(&store, &id)?,

@@ -74,7 +74,7 @@ impl Args {
         let store = context.local_store()?;
         let prefix = self.prefix.unwrap_or_default().to_ascii_lowercase();
         let (mut out, mut all, mut exit) = (ui::stdout(), Vec::new(), Exit::Done);
-        for ids in super::ids::candidates(&store, &prefix)?.chunks(1024) {
+        for ids in crate::ids::candidates(&store, &prefix)?.chunks(1024) {
             for build in ids
                 .par_iter()
                 .map(|id| store.build(id).map(|build| build.and_then(Row::of)))

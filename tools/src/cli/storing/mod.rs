@@ -3,7 +3,6 @@
 mod add;
 mod cat;
 mod gc;
-pub(crate) mod ids;
 mod ls;
 mod profiles;
 mod rm;

@@ -28,18 +28,14 @@ impl Args {
         // Nothing is removed unless everything that was named can be.
         let (mut names, mut ids) = (Vec::new(), Vec::new());
         for what in &self.what {
-            match what
-                .parse::<ProfileName>()
-                .ok()
-                .map(|name| store.profile(&name).map(|found| found.and(Some(name))))
-                .transpose()?
-                .flatten()
+            if let Ok(name) = what.parse::<ProfileName>()
+                && store.profile(&name)?.is_some()
             {
-                Some(name) => names.push(name),
-                None => match find(&store, what)? {
-                    Some(id) => ids.push(id),
-                    None => bail!("`{}` is neither a stored profile nor a stored build-id", printable(what)),
-                },
+                names.push(name);
+            } else if let Some(id) = find(&store, what)? {
+                ids.push(id);
+            } else {
+                bail!("`{}` is neither a stored profile nor a stored build-id", printable(what));
             }
         }
         if !self.force && !ids.is_empty() {
@@ -57,7 +53,7 @@ impl Args {
 
 /// An id whose facts are damaged can be removed too, if it is given in full.
 fn find(store: &Store, what: &str) -> Result<Option<BuildId>> {
-    super::ids::find(store, what).or_else(|error| match (error.downcast_ref(), what.parse()) {
+    crate::ids::find(store, what).or_else(|error| match (error.downcast_ref(), what.parse()) {
         (Some(buildidfs_store::Error::Damaged { .. }), Ok(id)) => Ok(Some(id)),
         _ => Err(error),
     })

@@ -113,7 +113,7 @@ impl File {
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let store = context.store()?;
-        let id = super::ids::resolve(&store, &self.id)?;
+        let id = crate::ids::resolve(&store, &self.id)?;
         let build = store.build(&id)?;
         let sound = build.as_ref().filter(|build| build.conflict.is_empty());
         let mut facts = store.facts(&id)?;

@@ -36,6 +36,7 @@ pub(crate) struct Args {
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let store = context.local_store()?;
+        // A bad source root is refused now, and not at the first build.
         context.places(&self.sources)?;
         let stop = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {

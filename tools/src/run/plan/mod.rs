@@ -17,10 +17,9 @@ use super::clients::Client;
 use super::jit::{self, LentMap};
 use super::operand::Operand;
 use super::perf;
-use crate::cli::storing::ids;
 use crate::ingest::core;
 use crate::profile::{self, Places, Profile, Taken};
-use crate::ui;
+use crate::{ids, ui};
 
 /// What an operand turned out to be.
 enum Named {

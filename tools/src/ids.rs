@@ -2,24 +2,26 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use buildidfs_store::{BuildId, Store, printable};
 
-use crate::cli::Usage;
+use crate::ui::Usage;
+
+/// The search for an ambiguous prefix stops beyond this many ids.
+const MOST_LISTED: usize = 8;
 
 fn is_hex(text: &str) -> bool {
     (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
+fn not_an_id(text: &str) -> Usage {
+    let text = printable(text);
+    Usage(format!("`{text}` is no build-id: an id is hexadecimal digits, as `buildidfs ls` lists them"))
+}
+
 /// The short forms of the local ids that may start with `prefix`, in order.
-pub(super) fn candidates(store: &Store, prefix: &str) -> Result<Vec<BuildId>> {
-    if !prefix.is_empty() && !is_hex(prefix) {
-        return Err(Usage(format!(
-            "`{}` is no build-id: an id is hexadecimal digits, as `buildidfs ls` lists them",
-            printable(prefix)
-        ))
-        .into());
-    }
+pub(crate) fn candidates(store: &Store, prefix: &str) -> Result<Vec<BuildId>> {
+    ensure!(prefix.is_empty() || is_hex(prefix), not_an_id(prefix));
     let prefix = format!("{:.40}", prefix.to_ascii_lowercase());
     let mut ids = Vec::new();
     for shard in
@@ -50,7 +52,7 @@ pub(crate) fn find(store: &Store, text: &str) -> Result<Option<BuildId>> {
                 .map(|fact| fact.id)
                 .filter(|id| id.to_string().starts_with(&prefix)),
         );
-        if ids.len() > 8 {
+        if ids.len() > MOST_LISTED {
             break;
         }
     }
@@ -66,13 +68,8 @@ pub(crate) fn find(store: &Store, text: &str) -> Result<Option<BuildId>> {
 
 /// As [`find`], where nothing but an id will do.
 pub(crate) fn resolve(store: &Store, text: &str) -> Result<BuildId> {
-    match find(store, text)? {
-        Some(id) => Ok(id),
-        None => {
-            candidates(store, if text.is_empty() { " " } else { text })?;
-            bail!(
-                "no stored build-id starts with {text}; `buildidfs ls` lists them, and `buildidfs add` stores a file"
-            )
-        }
-    }
+    ensure!(is_hex(text), not_an_id(text));
+    find(store, text)?.with_context(|| {
+        format!("no stored build-id starts with {text}; `buildidfs ls` lists them, and `buildidfs add` stores a file")
+    })
 }
