@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
 use buildidfs_store::{BuildId, RawPath, printable, printable_path};
-use indicatif::HumanBytes;
 
 use super::report_missing;
 use crate::archive::{Compression, Plan, Selection};
 use crate::cli::{Context, Exit, SourceArgs, Usage};
+use crate::config::Size;
 use crate::ingest::core::is_core;
 use crate::profile::{Output, Profile, is_profile};
 use crate::ui;
@@ -90,7 +90,7 @@ impl Args {
         written.map_err(|error| output.blame(error))?;
         drop(bar);
         let name = output.name().clone();
-        let size = output.finish()?.map(|size| format!(", {}", HumanBytes(size))).unwrap_or_default();
+        let size = output.finish()?.map(|size| format!(", {}", Size(size))).unwrap_or_default();
         let exit = report_missing(&missing);
         ui::note(format_args!("wrote {name}: {content}{size}"));
         context.keep_budget(&store);

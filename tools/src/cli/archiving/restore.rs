@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use buildidfs_store::{RawPath, printable_path};
-use indicatif::HumanBytes;
 
 use super::report_missing;
 use crate::archive::{self, Destination, Source};
@@ -101,7 +100,7 @@ impl Args {
         let mut out = ui::stdout();
         for item in listed {
             let id = item.id.map_or("-".into(), |id| id.to_string());
-            let size = item.size.map_or("-".into(), |size| HumanBytes(size).to_string());
+            let size = item.size.map_or("-".into(), |size| Size(size).to_string());
             writeln!(out, "{id:40} {:10} {size:>10} {}", item.kind, item.path)?;
         }
         out.flush()?;

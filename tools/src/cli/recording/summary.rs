@@ -4,8 +4,8 @@ use std::path::Path;
 
 use buildidfs_recorder::live::Summary;
 use buildidfs_store::printable_path;
-use indicatif::DecimalBytes;
 
+use crate::config::Size;
 use crate::ui::{self, count};
 
 /// How many misses, and how many remarks, are spelled out. The manifest has all the misses.
@@ -27,7 +27,7 @@ pub(super) fn print(summary: &Summary, output: Option<&Path>) {
         "wrote {} to {} ({}), {} lost; {} captured, {} missed",
         count(*samples, "sample"),
         output.map_or("standard output".into(), printable_path),
-        DecimalBytes(*size),
+        Size(*size),
         count(lost_samples + lost_tracking, "record"),
         count(captures.kept, "binary"),
         captures.missed.len(),
