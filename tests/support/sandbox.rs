@@ -115,6 +115,13 @@ impl Sandbox {
         command
     }
 
+    /// A script on a terminal, all of whose output comes to stdout. The test needs `"script"`.
+    pub(crate) fn on_terminal(&self, script: &str) -> Command {
+        let mut command = self.command("script");
+        command.env("TERM", "xterm").args(["-qec", script, "/dev/null"]);
+        command
+    }
+
     /// A script run by the user nobody, who gets the whole sandbox, in a private mount namespace
     /// where `/dev/fuse` is open to all. The test needs `"root"`.
     pub(crate) fn sh_unprivileged(&self, script: &str) -> Command {

@@ -159,8 +159,7 @@ fn a_terminal_gets_colour_fitted_lines_and_a_pager() {
     let long = "long_".repeat(30);
     sandbox.make_up("perf.data", "app", &[(9, &long), (1, "short")]);
     let on_terminal = |rows: u32, command: &str| {
-        let command = format!("stty rows {rows} cols 60; TERM=xterm PAGER='sed s/^/paged:/' {command}");
-        sandbox.command("script").args(["-qec", &command, "/dev/null"]).ok()
+        sandbox.on_terminal(&format!("stty rows {rows} cols 60; PAGER='sed s/^/paged:/' {command}")).ok()
     };
     on_terminal(50, "buildidfs report 2>/dev/null").prints("\x1b[31m90.00%").omits("paged:");
     let plain = on_terminal(50, "NO_COLOR=1 buildidfs report 2>/dev/null").omits("\x1b").prints("…");

@@ -4,3 +4,4 @@ mod doctor;
 mod frozen;
 mod manual;
 mod readme;
+mod slips;

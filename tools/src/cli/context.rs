@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use buildidfs_fuse::MountPoint;
 use buildidfs_store::remote::{Address, Remote};
 use buildidfs_store::{SourceRoots, Store};
@@ -69,8 +69,19 @@ impl Context {
 
     /// The remotes to look in, in order.
     pub(crate) fn remotes(&self) -> Result<Vec<Address>> {
-        let named = self.args.remote.iter().map(|text| address(text)).collect::<Result<Vec<_>>>()?;
-        Ok([named, self.config.remotes.clone(), Address::from_debuginfod_urls()].concat())
+        Ok([self.named_remotes()?, self.config.remotes.clone(), Address::from_debuginfod_urls()].concat())
+    }
+
+    /// The remotes of `--remote` alone.
+    pub(crate) fn named_remotes(&self) -> Result<Vec<Address>> {
+        self.args.remote.iter().map(|text| address(text)).collect()
+    }
+
+    /// For a command that looks nothing up. Whoever gives it `--remote` does not mean the local store.
+    pub(crate) fn refuse_remotes(&self, instead: &str) -> Result<()> {
+        let refusal = Usage(format!("--remote only says where to look things up; {instead}"));
+        ensure!(self.args.remote.is_empty(), refusal);
+        Ok(())
     }
 
     /// The arguments that give another `buildidfs` the same store and remotes, from any directory.
@@ -86,6 +97,7 @@ impl Context {
 
     /// The remote that `gc` or `verify` was given, or else the local store.
     pub(super) fn subject(&self, remote: Option<&str>) -> Result<Subject> {
+        self.refuse_remotes("to work on a remote, give its address without that flag")?;
         Ok(match remote {
             Some(text) => Subject::Remote(address(text)?.connect()?),
             None => Subject::Local(self.local_store()?),

@@ -8,6 +8,8 @@ use anyhow::Result;
 use buildidfs_store::Store;
 use buildidfs_store::remote::Address;
 
+pub(crate) use stores::reach;
+
 /// How a check came out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use buildidfs_store::remote::Address;
 use buildidfs_store::{BuildId, Hash, Prefix, Store, printable_path};
 
@@ -49,18 +49,21 @@ pub(super) fn local(store: Result<Store>) -> Check {
 }
 
 pub(super) fn remote(address: &Address) -> Check {
+    let fix =
+        "check the address, its token or credentials, and that the server runs; local files work regardless";
+    match reach(address, PATIENCE) {
+        Ok(()) => Check::ok("remote", format!("{address} answers")),
+        Err(error) => Check::warning("remote", format!("{error:#}"), fix),
+    }
+}
+
+/// Requires that a remote answers this user within `patience`.
+pub(crate) fn reach(address: &Address, patience: Duration) -> Result<()> {
     let (answer, answered) = std::sync::mpsc::channel();
     let asked = address.clone();
     std::thread::spawn(move || answer.send(ask(&asked)));
-    let fix =
-        "check the address, its token or credentials, and that the server runs; local files work regardless";
-    match answered.recv_timeout(PATIENCE) {
-        Ok(Ok(())) => Check::ok("remote", format!("{address} answers")),
-        Ok(Err(error)) => Check::warning("remote", format!("{error:#}"), fix),
-        Err(_) => {
-            Check::warning("remote", format!("{address} has not answered in {} s", PATIENCE.as_secs()), fix)
-        }
-    }
+    let silence = |_| Err(anyhow!("{address} has not answered in {} s", patience.as_secs()));
+    answered.recv_timeout(patience).unwrap_or_else(silence)
 }
 
 /// Asks for something that no store has.

@@ -1,9 +1,10 @@
 //! `mount` and `umount`.
 
 use std::fs::DirBuilder;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use buildidfs_fuse::{Log, Mount, MountError, MountOptions, MountPoint, View};
@@ -14,7 +15,7 @@ use signal_hook::iterator::Signals;
 use super::daemon::{self, Verdict};
 use crate::cli::{Context, Exit};
 use crate::run::perfconfig;
-use crate::ui;
+use crate::{doctor, ui};
 
 /// Show the store as a directory that perf, gdb and objdump can read
 ///
@@ -57,7 +58,7 @@ impl MountArgs {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         if !self.foreground && !daemon::is_daemon() {
             return match daemon::start().context("cannot start the daemon")? {
-                Verdict::Ready => Ok(Exit::Done),
+                Verdict::Ready => warn_of_remotes(context).map(|()| Exit::Done),
                 Verdict::Ended(status) if matches!(status.code(), Some(1 | 2)) => Ok(Exit::Child(status)),
                 Verdict::Ended(status) => bail!("the daemon ended before the mount was ready ({status})"),
             };
@@ -92,6 +93,20 @@ impl UmountArgs {
         if self.lazy { point.detach() } else { point.unmount() }.map_err(explain)?;
         Ok(Exit::Done)
     }
+}
+
+/// Tools show a refused token or a mistyped address only as an I/O error, or as no symbols.
+/// Asking costs round trips, so it is done only for someone who is watching.
+fn warn_of_remotes(context: &Context) -> Result<()> {
+    if io::stderr().is_terminal() {
+        for remote in context.remotes()?.iter().filter(|remote| !remote.is_debuginfod()) {
+            let _progress = ui::spinner(&format!("asking {remote}"));
+            if let Err(error) = doctor::reach(remote, Duration::from_secs(2)) {
+                ui::warn(format_args!("mounted, but {error:#}"));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn perfs_directory() -> Result<PathBuf> {

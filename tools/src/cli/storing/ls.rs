@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use anyhow::Result;
-use buildidfs_store::{Build, BuildId, ElfKind, RawPath, Role};
+use buildidfs_store::remote::Address;
+use buildidfs_store::{Build, BuildId, ElfKind, Key, Prefix, RawPath, Role};
 use rayon::prelude::*;
 
 use crate::cli::{Context, Exit};
@@ -13,6 +14,7 @@ use crate::ui;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Each line gives an id, the size of its main file, what is held for it, and the path it was first seen at.
+With --remote, the ids on that remote are listed too.
 
 Examples:
   buildidfs ls | grep libc
@@ -71,30 +73,31 @@ impl Row {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
-        let store = context.local_store()?;
-        let prefix = self.prefix.unwrap_or_default().to_ascii_lowercase();
+        let (prefix, remotes) =
+            (self.prefix.unwrap_or_default().to_ascii_lowercase(), context.named_remotes()?);
+        let store = context.local_store()?.with_remotes(&remotes, context.config.budget().max_size)?;
+        let mut ids = crate::ids::candidates(&store, &prefix)?;
+        for remote in &remotes {
+            ids.extend(ids_on(remote, &prefix)?);
+        }
+        ids.sort();
+        ids.dedup();
+
         let (mut out, mut all, mut exit) = (ui::stdout(), Vec::new(), Exit::Done);
-        for ids in crate::ids::candidates(&store, &prefix)?.chunks(1024) {
-            for build in ids
-                .par_iter()
-                .map(|id| store.build(id).map(|build| build.and_then(Row::of)))
-                .collect::<Vec<_>>()
-            {
-                match build.map(|row| row.filter(|row| row.id.to_string().starts_with(&prefix))) {
-                    Ok(Some(row)) if self.json => all.push(row),
-                    Ok(Some(row)) => writeln!(
-                        out,
-                        "{:40} {:>10}  {:17}  {}",
-                        row.id,
-                        Size(row.size),
-                        row.holds.join(","),
-                        row.path
-                    )?,
-                    Ok(None) => {}
-                    Err(error) => {
-                        ui::error(&error.into());
-                        exit = Exit::Failed;
-                    }
+        let row = |id| {
+            let row = store.build(id)?.and_then(Row::of);
+            anyhow::Ok(row.filter(|row| row.id.to_string().starts_with(&prefix)))
+        };
+        for row in ids.chunks(1024).flat_map(|ids| ids.par_iter().map(row).collect::<Vec<_>>()) {
+            match row {
+                Ok(Some(row)) if self.json => all.push(row),
+                Ok(Some(Row { id, size, holds, path })) => {
+                    writeln!(out, "{id:40} {:>10}  {:17}  {path}", Size(size), holds.join(","))?
+                }
+                Ok(None) => {}
+                Err(error) => {
+                    ui::error(&error);
+                    exit = Exit::Failed;
                 }
             }
         }
@@ -104,4 +107,15 @@ impl Args {
         }
         Ok(exit)
     }
+}
+
+/// The short forms of a remote's ids that may start with `prefix`.
+fn ids_on(remote: &Address, prefix: &str) -> Result<Vec<BuildId>> {
+    let _progress = ui::spinner(&format!("listing {remote}"));
+    let ids = remote.connect()?.list(&Prefix::Facts)?.into_iter().filter_map(|file| match file.key {
+        Key::Fact(id, _) => Some(id.short()),
+        _ => None,
+    });
+    let prefix = format!("{prefix:.40}");
+    Ok(ids.filter(|id| id.to_string().starts_with(&prefix)).collect())
 }

@@ -24,6 +24,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        context.refuse_remotes("to remove from a directory, name it with --store")?;
         let store = context.local_store()?;
         // Nothing is removed unless everything that was named can be.
         let (mut names, mut ids) = (Vec::new(), Vec::new());

@@ -30,6 +30,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
+        context.refuse_remotes("to compact a directory, name it with --store")?;
         let age = if self.all { std::time::Duration::ZERO } else { self.older_than.0 };
         let done = context.local_store()?.compact(age, &Bar::new("packing"))?;
         if self.json {
