@@ -72,3 +72,16 @@ fn repair_lets_nothing_else_answer_for_what_was_lost() {
     s.buildidfs(&["report", "-i", "old.data"]).ok().omits("[.] other").omits("[.] padding");
     s.buildidfs(&["profiles"]).ok().omits("baseline");
 }
+
+#[test]
+fn a_reader_that_has_left_does_not_change_the_verdict() {
+    let s = Sandbox::new();
+    s.added("app");
+    let unread = |command: &str| s.sh(&format!("exec > >(true); wait $!; buildidfs {command}"));
+    assert_eq!(unread("ls").ok().stderr, "");
+    unread("add app absent").exits(1).omits("pipe");
+    unread("doctor --store home").exits(1).omits("pipe");
+    damage(&s.stored_files("objects")[0], flip_middle);
+    unread("verify").exits(1).says("1 problem");
+    unread("verify --json").exits(1).says("1 problem");
+}

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::{Context, Exit};
-use crate::doctor::{self, Status};
+use crate::doctor::{self, Check, Status};
 use crate::ui;
 
 #[derive(clap::Subcommand)]
@@ -53,20 +53,20 @@ fn doctor(context: &Context, json: bool) -> Result<Exit> {
     let progress = ui::spinner("checking");
     let checks = doctor::examine(context.local_store(), &context.remotes()?)?;
     drop(progress);
-    if json {
-        ui::print_json(&checks)?;
+    ui::despite_closed_pipe(if json {
+        ui::print_json(&checks)
     } else {
-        let mut out = ui::stdout();
-        for check in &checks {
-            let status = match check.status {
-                Status::Ok => console::style("ok").green(),
-                Status::Warning => console::style("warning").yellow(),
-                Status::Failed => console::style("FAILED").red(),
-            };
-            writeln!(out, "{status:8} {:15} {}", check.check, check.detail)?;
-            check.fix.iter().try_for_each(|fix| writeln!(out, "{:24} fix: {fix}", ""))?;
-        }
-        out.flush()?;
-    }
+        ui::print_lines(checks.iter().map(describe))
+    })?;
     Ok(if checks.iter().any(|check| check.status == Status::Failed) { Exit::Failed } else { Exit::Done })
+}
+
+fn describe(Check { check, status, detail, fix }: &Check) -> String {
+    let status = match status {
+        Status::Ok => console::style("ok").green(),
+        Status::Warning => console::style("warning").yellow(),
+        Status::Failed => console::style("FAILED").red(),
+    };
+    let fix = fix.as_ref().map(|fix| format!("\n{:24} fix: {fix}", "")).unwrap_or_default();
+    format!("{status:8} {check:15} {detail}{fix}")
 }

@@ -1,6 +1,5 @@
 //! `diff`.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
@@ -91,8 +90,7 @@ impl Args {
         } else {
             self.screen.show(|out, width| diff.write_text(out, width))
         };
-        // A reader that leaves early must not open the gate.
-        shown.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        ui::despite_closed_pipe(shown)?;
         let regressions = diff.regressions();
         regressions.iter().for_each(|regression| ui::note(format_args!("regression: {regression}")));
         Ok(if regressions.is_empty() { Exit::Done } else { Exit::Regression })

@@ -66,11 +66,10 @@ impl Args {
             (ui::count(restored.profiles.len(), "profile"), ui::count(restored.ids.len(), "binary"));
         ui::note(format_args!("restored {profiles} and {binaries}"));
         context.keep_budget(&store);
-        let mut out = ui::stdout();
-        for path in &restored.profiles {
-            writeln!(out, "{}", printable_path(path.strip_prefix(".").unwrap_or(path)))?;
-        }
-        out.flush()?;
+        let paths =
+            restored.profiles.iter().map(|path| printable_path(path.strip_prefix(".").unwrap_or(path)));
+        ui::despite_closed_pipe(ui::print_lines(paths))?;
+        // Without a profile, nothing tells whether a refused file was needed.
         Ok(if restored.refused.is_empty() || !restored.profiles.is_empty() { exit } else { Exit::Missing })
     }
 

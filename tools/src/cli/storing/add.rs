@@ -1,6 +1,5 @@
 //! `buildidfs add`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -65,13 +64,9 @@ impl Args {
         let tally = ingest.finish()?;
         context.keep_budget(&store);
 
-        if self.json {
-            ui::print_json(&tally)?;
-        } else if !self.quiet {
-            let mut out = ui::stdout();
-            tally.added.iter().try_for_each(|file| writeln!(out, "{} {}", file.id, file.path))?;
-            out.flush()?;
-        }
+        let lines =
+            tally.added.iter().filter(|_| !self.quiet).map(|file| format!("{} {}", file.id, file.path));
+        ui::despite_closed_pipe(if self.json { ui::print_json(&tally) } else { ui::print_lines(lines) })?;
         if !self.quiet && (self.paths.len() != 1 || tally.failed == 0) {
             ui::note(tally.summary());
         }

@@ -89,7 +89,7 @@ impl Args {
             }
             verified = check(&subject)?;
         }
-        self.print(&verified)?;
+        ui::despite_closed_pipe(self.print(&verified))?;
         let conflicts =
             verified.findings.iter().filter(|finding| finding.problem == Problem::Conflict).count();
         let problems = verified.findings.len() - conflicts;

@@ -1,7 +1,8 @@
 //! `buildidfs verify --kernel`: whether a vmlinux names addresses as its kernel does.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{Read, Write};
+use std::fmt;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail};
@@ -22,6 +23,14 @@ struct Difference {
     /// Where the vmlinux puts it in this boot.
     expected: String,
     found: Option<String>,
+}
+
+impl fmt::Display for Difference {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { symbol, expected, found } = self;
+        let found = found.as_ref().map_or("lacks it".into(), |address| format!("has it at {address}"));
+        write!(f, "mismatch: {symbol} should be at {expected}, and kallsyms {found}")
+    }
 }
 
 pub(super) fn run(context: &Context, vmlinux: Option<&Path>, json: bool) -> Result<Exit> {
@@ -47,16 +56,11 @@ pub(super) fn run(context: &Context, vmlinux: Option<&Path>, json: bool) -> Resu
             ("the stored vmlinux".into(), id, compare(store.open(&stored)?, &kallsyms_of(&store, &id)?)?)
         }
     };
-    if json {
-        ui::print_json(&serde_json::json!({ "id": id, "compared": compared, "differences": differences }))?;
+    ui::despite_closed_pipe(if json {
+        ui::print_json(&serde_json::json!({ "id": id, "compared": compared, "differences": differences }))
     } else {
-        let mut out = ui::stdout();
-        for Difference { symbol, expected, found } in differences.iter().take(SHOWN) {
-            let found = found.as_ref().map_or("lacks it".into(), |address| format!("has it at {address}"));
-            writeln!(out, "mismatch: {symbol} should be at {expected}, and kallsyms {found}")?;
-        }
-        out.flush()?;
-    }
+        ui::print_lines(differences.iter().take(SHOWN))
+    })?;
     ui::note(format_args!(
         "{} of {compared} functions of {name} match the kallsyms of {id}",
         compared - differences.len()

@@ -1,6 +1,5 @@
 //! `buildidfs watch`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -53,10 +52,8 @@ impl Args {
             }
             match self.store_all(context, &store, &builds) {
                 Ok(tally) => {
-                    let mut out = ui::stdout();
-                    let mut new = tally.added.iter().filter(|file| file.new != Some(false));
-                    new.try_for_each(|file| writeln!(out, "{} {}", file.id, file.path))?;
-                    out.flush()?;
+                    let new = tally.added.iter().filter(|file| file.new != Some(false));
+                    ui::print_lines(new.map(|file| format!("{} {}", file.id, file.path)))?;
                     context.keep_budget(&store);
                 }
                 Err(error) => {
