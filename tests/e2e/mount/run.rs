@@ -230,6 +230,17 @@ fn a_shell_has_the_tree_and_tools_that_use_it() {
 }
 
 #[test]
+fn the_tools_in_a_shell_keep_the_sources_that_run_was_told_to() {
+    require!("fuse", "perf-events", "git", "perf");
+    for (flags, kept) in [(&["--no-sources"][..], false), (&["--source-root", "tmp"], false), (&[], true)] {
+        let sandbox = project();
+        sandbox.sh(&format!("{BUILD}; perf record -N --no-bpf-event -e cpu-clock:u ./app 60")).ok();
+        run(&sandbox, flags, "sh", &["-c", "perf report --stdio"]).ok().prints("hot_function");
+        assert_eq!(sandbox.buildidfs(&["ls"]).ok().stdout.contains("sources"), kept, "{flags:?}");
+    }
+}
+
+#[test]
 fn it_passes_on_the_status_and_cleans_up_however_the_command_ends() {
     require!("fuse", "git");
     let sandbox = project();

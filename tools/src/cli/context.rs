@@ -36,6 +36,17 @@ pub(crate) struct SourceArgs {
     no_sources: bool,
 }
 
+impl SourceArgs {
+    /// The arguments that make another `buildidfs` keep the same sources, from any directory.
+    pub(crate) fn arguments(&self) -> Result<Vec<OsString>> {
+        let mut arguments = Vec::from_iter(self.no_sources.then(|| "--no-sources".into()));
+        for root in &self.source_root {
+            arguments.extend(["--source-root".into(), std::path::absolute(root)?.into()]);
+        }
+        Ok(arguments)
+    }
+}
+
 /// The settings that a command runs with.
 pub(crate) struct Context {
     pub(crate) config: Config,

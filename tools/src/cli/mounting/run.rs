@@ -41,6 +41,7 @@ impl RunArgs {
         let mut again = context.arguments()?;
         again.push("run".into());
         again.extend(no_fuse.then(|| "--no-fuse".into()));
+        again.extend(sources.arguments()?);
         let places = context.places(&sources)?;
         let status = Job { command, store: store.clone(), places, no_fuse, within, again }.run()?;
         context.keep_budget(&store);
