@@ -1,6 +1,6 @@
 //! The configuration file, and where the store is.
 
-use crate::support::{Run, Sandbox};
+use crate::support::{Run, Sandbox, build_id};
 
 #[test]
 fn the_store_is_the_flags_then_the_variables_then_the_files_then_the_default() {
@@ -27,4 +27,33 @@ fn a_mistake_gives_the_file_and_the_line() {
         s.configure(text);
         s.buildidfs(&["ls"]).exits(1).says(&format!("buildidfs.toml: {expected}")).omits("secret");
     }
+}
+
+#[test]
+fn a_mistake_stops_neither_umount_nor_completions() {
+    require!("fuse");
+    let s = Sandbox::new();
+    let _mount = s.mount("m", &[]);
+    s.configure("unknown = 1");
+    s.sh("buildidfs umount m; buildidfs completions bash").ok();
+}
+
+#[test]
+fn a_relative_remote_starts_at_the_file() {
+    let s = Sandbox::new();
+    let id = build_id(s.spinner("app", "hot", &[]));
+    s.buildidfs(&["--store", "home/team", "add", "app"]).ok();
+    s.configure("remotes = ['team']");
+    s.serves(&[&id], "app");
+}
+
+#[test]
+fn an_empty_list_of_source_roots_keeps_no_sources() {
+    require!("git");
+    let s = Sandbox::new();
+    s.sh("git init -q; cp $FIXTURES/spin.c .; cc -g -Wl,--build-id spin.c -o app").ok();
+    s.configure("source-roots = []");
+    s.sh("buildidfs add -q app; buildidfs ls").ok().omits("sources");
+    s.configure("");
+    s.sh("buildidfs add -q app; buildidfs ls").ok().prints("sources");
 }

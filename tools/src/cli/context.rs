@@ -121,8 +121,8 @@ impl Context {
             SourceRoots::new(&args.source_root)?
         } else if args.no_sources || !self.config.sources {
             SourceRoots::default()
-        } else if !self.config.source_roots.is_empty() {
-            let present = self.config.source_roots.iter().filter(|root| root.is_dir());
+        } else if let Some(roots) = &self.config.source_roots {
+            let present = roots.iter().filter(|root| root.is_dir());
             SourceRoots::new(&present.cloned().collect::<Vec<_>>())?
         } else {
             std::env::current_dir().map(|here| SourceRoots::work_tree(&here)).unwrap_or_default()

@@ -35,9 +35,9 @@ Examples:
 }
 
 impl Command {
-    pub(crate) fn run(self, context: &Context) -> Result<Exit> {
+    pub(crate) fn run(self, context: impl FnOnce() -> Result<Context>) -> Result<Exit> {
         match self {
-            Self::Doctor { json } => doctor(context, json),
+            Self::Doctor { json } => doctor(&context()?, json),
             Self::Completions { shell } => {
                 // The generator panics when its output fails.
                 let mut script = Vec::new();

@@ -87,21 +87,28 @@ fn parse() -> Cli {
     })
 }
 
+impl Cli {
+    fn run(self) -> anyhow::Result<Exit> {
+        // Unmounting and completions do without the configuration, so that a mistake in it cannot stop them.
+        let context = || Context::new(self.global);
+        match self.command {
+            Command::Recording(command) => command.run(&context()?),
+            Command::Mounting(command) => command.run(context),
+            Command::Analysing(command) => command.run(&context()?),
+            Command::Storing(command) => command.run(&context()?),
+            Command::Archiving(command) => command.run(&context()?),
+            Command::Team(command) => command.run(&context()?),
+            Command::Helping(command) => command.run(context),
+        }
+    }
+}
+
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let cli = parse();
     // Once there are threads, each growth of the descriptor table waits some milliseconds for all cores.
     drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 1000));
-    let result = Context::new(cli.global).and_then(|context| match cli.command {
-        Command::Recording(command) => command.run(&context),
-        Command::Mounting(command) => command.run(&context),
-        Command::Analysing(command) => command.run(&context),
-        Command::Storing(command) => command.run(&context),
-        Command::Archiving(command) => command.run(&context),
-        Command::Team(command) => command.run(&context),
-        Command::Helping(command) => command.run(&context),
-    });
-    ExitCode::from(match result {
+    ExitCode::from(match cli.run() {
         Ok(Exit::Done) => 0,
         Ok(Exit::Failed) => 1,
         Ok(Exit::Missing) => 3,

@@ -6,13 +6,19 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use buildidfs_store::remote::Address;
+use buildidfs_store::remote::{Address, AddressError};
 use buildidfs_store::upkeep::Budget;
 use buildidfs_store::{printable, printable_path};
 pub(crate) use units::{Age, Size};
 
 const SYSTEM_FILE: &str = "/etc/buildidfs/config.toml";
 const MAX_SIZE: u64 = 1 << 20;
+
+/// What pasting from a web page or a chat puts in place of a space or a quote.
+const LOOKALIKES: [(&[char], &str); 2] = [
+    (&['\u{a0}', '\u{200b}', '\u{202f}'], "a non-breaking or invisible space"),
+    (&['‘', '’', '“', '”'], "curly quotes"),
+];
 
 /// The settings, with their defaults filled in.
 #[derive(Debug, PartialEq)]
@@ -21,7 +27,8 @@ pub(crate) struct Config {
     pub(crate) remotes: Vec<Address>,
     pub(crate) debug_dirs: Vec<PathBuf>,
     pub(crate) sources: bool,
-    pub(crate) source_roots: Vec<PathBuf>,
+    /// `None` stands for the git work tree.
+    pub(crate) source_roots: Option<Vec<PathBuf>>,
     pub(crate) max_size: Option<Size>,
     pub(crate) max_age: Option<Age>,
     pub(crate) grace: Option<Age>,
@@ -32,13 +39,26 @@ pub(crate) struct Config {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct File {
     store: Option<PathBuf>,
-    remotes: Option<Vec<Address>>,
+    remotes: Option<Vec<Remote>>,
     debug_dirs: Option<Vec<PathBuf>>,
     sources: Option<bool>,
     source_roots: Option<Vec<PathBuf>>,
     max_size: Option<Size>,
     max_age: Option<Age>,
     grace: Option<Age>,
+}
+
+/// A remote as it was typed. A relative directory needs the file's place before it is an address.
+#[derive(serde::Deserialize)]
+#[serde(try_from = "String")]
+struct Remote(String);
+
+impl TryFrom<String> for Remote {
+    type Error = AddressError;
+
+    fn try_from(text: String) -> Result<Self, AddressError> {
+        text.parse::<Address>().map(|_| Self(text))
+    }
 }
 
 /// The path in an environment variable; an empty one counts as unset.
@@ -60,7 +80,7 @@ impl Default for Config {
             remotes: Vec::new(),
             debug_dirs: vec!["/usr/lib/debug".into()],
             sources: true,
-            source_roots: Vec::new(),
+            source_roots: None,
             max_size: None,
             max_age: None,
             grace: None,
@@ -108,13 +128,18 @@ impl Config {
             _ => directory.join(path),
         };
         let resolve_all = |paths: Vec<PathBuf>| paths.into_iter().map(resolve).collect();
+        let address = |Remote(text)| {
+            let text = if text.contains("://") { text.into() } else { resolve(text.into()) };
+            anyhow::Ok(text.to_str().context("the path of a remote must be UTF-8")?.parse()?)
+        };
+        let remotes = file.remotes.map(|remotes| remotes.into_iter().map(address).collect()).transpose()?;
         let old = std::mem::take(self);
         *self = Self {
             store: file.store.map(resolve).or(old.store),
-            remotes: file.remotes.unwrap_or(old.remotes),
+            remotes: remotes.unwrap_or(old.remotes),
             debug_dirs: file.debug_dirs.map_or(old.debug_dirs, resolve_all),
             sources: file.sources.unwrap_or(old.sources),
-            source_roots: file.source_roots.map_or(old.source_roots, resolve_all),
+            source_roots: file.source_roots.map(resolve_all).or(old.source_roots),
             max_size: file.max_size.or(old.max_size),
             max_age: file.max_age.or(old.max_age),
             grace: file.grace.or(old.grace),
@@ -135,7 +160,11 @@ fn parse(bytes: &[u8]) -> Result<File> {
         .map_err(|error| anyhow!("line {}: not UTF-8; save it as UTF-8", line_of(error.valid_up_to())))?;
     // The line itself is not shown, since a remote's address may hold a secret.
     toml::from_str(text).map_err(|error| {
-        anyhow!("line {}: {}", line_of(error.span().map_or(0, |span| span.start)), printable(error.message()))
+        let number = line_of(error.span().map_or(0, |span| span.start));
+        let line = text.lines().nth(number - 1).unwrap_or_default();
+        let lookalike = LOOKALIKES.iter().find(|(characters, _)| line.contains(*characters));
+        let hint = lookalike.map(|(_, name)| format!(" (the line has {name})")).unwrap_or_default();
+        anyhow!("line {number}: {}{hint}", printable(error.message()))
     })
 }
 
@@ -165,5 +194,7 @@ mod tests {
         assert!(error(b"# note\n\nmax_size = '1G'\n").starts_with("line 3: unknown field `max_size`"));
         assert!(error(b"sources = true\nmax-age = '3 fortnights'\n").starts_with("line 2: "));
         assert!(error(b"\n# caf\xe9\n").starts_with("line 2: not UTF-8"));
+        assert!(error("store\u{a0}= 'big'".as_bytes()).ends_with("a non-breaking or invisible space)"));
+        assert!(error("store = “big”".as_bytes()).ends_with("curly quotes)"));
     }
 }

@@ -4,6 +4,8 @@ mod daemon;
 mod mount;
 mod run;
 
+use anyhow::Result;
+
 use super::{Context, Exit};
 
 #[derive(clap::Subcommand)]
@@ -14,11 +16,11 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, context: &Context) -> anyhow::Result<Exit> {
+    pub(crate) fn run(self, context: impl FnOnce() -> Result<Context>) -> Result<Exit> {
         match self {
-            Self::Mount(args) => args.run(context),
+            Self::Mount(args) => args.run(&context()?),
             Self::Umount(args) => args.run(),
-            Self::Run(args) => args.run(context),
+            Self::Run(args) => args.run(&context()?),
         }
     }
 }
