@@ -48,7 +48,9 @@ fn ambiguous_and_unknown_names_list_the_candidates() {
     for (name, samples) in [(listed, 6), ("Grid::step(double)", 3), ("_ZN4Grid4stepEd", 3), ("clear", 1)] {
         assert_eq!(sandbox.analyse(&format!("annotate --json {name}")).json()["samples"], samples, "{name}");
     }
-    sandbox.analyse("annotate clear").prints("No source lines");
+    let clear = sandbox.analyse("annotate clear").prints("No source lines");
+    assert_eq!(sandbox.analyse("annotate --stdio2 -f -l -s clear").stdout, clear.stdout);
+    sandbox.buildidfs(&["annotate"]).exits(2).says("SYMBOL");
     sandbox.buildidfs(&["annotate", "ste"]).exits(1).says("Grid::step(int)").omits("clear");
     sandbox.buildidfs(&["annotate", "absent"]).exits(1).says("Grid::clear()");
     sandbox

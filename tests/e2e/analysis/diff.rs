@@ -98,3 +98,10 @@ fn draws_what_grew() {
     let svg = String::from_utf8(sandbox.read("diff.svg")).unwrap();
     assert!(svg.contains("<title>app::parse (5,000 samples, 50.00%; +10.00%)</title>"), "{svg}");
 }
+
+#[test]
+fn commands_are_chosen_with_perfs_letter() {
+    let sandbox = with_two_builds();
+    sandbox.analyse("diff -f --no-children -C app").prints("app::parse");
+    sandbox.buildidfs(&["diff", "-c", "ratio"]).exits(2).says("perf diff");
+}

@@ -169,3 +169,13 @@ fn a_terminal_gets_colour_fitted_lines_and_a_pager() {
     on_terminal(4, "PAGER=no-such-pager buildidfs report").prints("short");
     sandbox.analyse("report").prints(&long).omits("\x1b");
 }
+
+#[test]
+fn perfs_flags_mean_what_they_mean_there() {
+    let sandbox = with_tree();
+    let quiet = sandbox.analyse("report -f -q --stdio --stdio --no-children --demangle -s dso").stdout;
+    assert_eq!(quiet.trim(), "100.00%  app");
+    sandbox.analyse("report -G -g folded,count").prints(" 50 main;parse;read\n");
+    assert_eq!(sandbox.analyse("report -G").stdout, sandbox.analyse("report -g caller").stdout);
+    sandbox.analyse("report --stdio-color always").prints("\x1b[31m80.00%");
+}

@@ -33,3 +33,22 @@ fn a_mount_tells_a_terminal_of_a_remote_that_it_cannot_use() {
         .prints("mounted, but ")
         .prints("typo: there is no");
 }
+
+#[test]
+fn what_only_perf_knows_is_sent_to_perf() {
+    let s = Sandbox::new();
+    s.buildidfs(&["script"]).exits(2).says("`buildidfs run -- perf script`");
+    s.buildidfs(&["--store", "diff", "report", "--header"]).exits(2).says("`buildidfs run -- perf report`");
+    s.buildidfs(&["record", "-z3", "-b", "true"])
+        .exits(2)
+        .says("`buildidfs run -- perf record`")
+        .omits("-- -b");
+    s.buildidfs(&["report", "old.data"]).exits(2).says("named with -i");
+    s.buildidfs(&["gc", "--header"]).exits(2).omits("perf");
+}
+
+#[test]
+fn record_takes_the_flags_that_scripts_give_perf() {
+    require!("perf-events");
+    Sandbox::new().sh("buildidfs record -N -T --no-bpf-event -g -F 99 true").ok().says(" KiB)");
+}

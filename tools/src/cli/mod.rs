@@ -3,13 +3,13 @@
 mod analysing;
 mod archiving;
 mod context;
+mod habits;
 mod helping;
 mod mounting;
 mod recording;
 mod storing;
 mod team;
 
-use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -73,20 +73,6 @@ pub fn definition() -> clap::Command {
     Cli::command()
 }
 
-/// perf's `-z3` is `-z=3` to clap. It is respelled only after it was refused, so that the
-/// arguments of the user's own command stay as they are.
-fn parse() -> Cli {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    Cli::try_parse_from(&arguments).unwrap_or_else(|error| {
-        let respell = |argument: &mut OsString| {
-            let level: u8 = argument.to_str()?.strip_prefix("-z")?.parse().ok()?;
-            *argument = format!("-z={level}").into();
-            Some(())
-        };
-        arguments.iter_mut().find_map(respell).map_or_else(|| error.exit(), |()| Cli::parse_from(arguments))
-    })
-}
-
 impl Cli {
     fn run(self) -> anyhow::Result<Exit> {
         // Unmounting and completions do without the configuration, so that a mistake in it cannot stop them.
@@ -105,7 +91,7 @@ impl Cli {
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let cli = parse();
+    let cli: Cli = habits::parse();
     // Once there are threads, each growth of the descriptor table waits some milliseconds for all cores.
     drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 1000));
     ExitCode::from(match cli.run() {

@@ -42,17 +42,23 @@ pub(crate) struct GraphStyle {
     pub(crate) figure: Figure,
 }
 
-impl FromStr for GraphStyle {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut style = Self {
+impl Default for GraphStyle {
+    fn default() -> Self {
+        Self {
             layout: Layout::Graph,
             threshold: 0.5,
             callers_first: None,
             lines: false,
             figure: Figure::Percent,
-        };
+        }
+    }
+}
+
+impl FromStr for GraphStyle {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut style = Self::default();
         for word in text.split(',') {
             match word {
                 "graph" => style.layout = Layout::Graph,

@@ -20,6 +20,7 @@ pub(crate) struct ReportOptions {
     pub(crate) inlines: bool,
     pub(crate) show_samples: bool,
     pub(crate) show_period: bool,
+    pub(crate) headings: bool,
     /// Rows below this share are left out.
     pub(crate) percent_limit: f64,
 }

@@ -31,17 +31,14 @@ impl Report<'_> {
 
     fn write_table(&self, out: &mut dyn Write, table: &Table, width: Option<usize>) -> io::Result<()> {
         let Event { name, total, .. } = table.event;
-        writeln!(
-            out,
-            "{} samples of {}, {}\n",
-            total.samples,
-            style(name).bold(),
-            table.event.amount(total.period)
-        )?;
         let namesakes = self.namesakes(table);
         let cells: Vec<_> = table.rows.iter().map(|row| self.cells(table, row, &namesakes)).collect();
         let columns = Columns::measure(self.headings(), &cells, width);
-        columns.write_headings(out)?;
+        if self.options.headings {
+            let amount = table.event.amount(total.period);
+            writeln!(out, "{} samples of {}, {amount}\n", total.samples, style(name).bold())?;
+            columns.write_headings(out)?;
+        }
         for (row, cells) in table.rows.iter().zip(&cells) {
             columns.write_row(out, cells)?;
             if let Some(style) = self.options.graph().filter(|_| !row.tree.is_empty()) {

@@ -19,10 +19,14 @@ Examples:
 
 /// Show a function's instructions, each with its share of the samples, beside the source as it was built
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLE)]
+#[command(after_help = EXAMPLE, args_override_self = true)]
 pub(crate) struct Args {
     /// The function: its name, mangled or not, or the end of its path; NAME@ADDRESS picks among namesakes
-    symbol: String,
+    #[arg(required_unless_present = "perf_symbol")]
+    symbol: Option<String>,
+    /// The function, as perf takes it too
+    #[arg(short = 's', long = "symbol", value_name = "SYMBOL", conflicts_with = "symbol")]
+    perf_symbol: Option<String>,
     /// The profile: a file, a stored profile's name, or - for a stream on standard input
     #[arg(short, long, value_name = "PROFILE", default_value = DEFAULT_PROFILE)]
     input: PathBuf,
@@ -35,6 +39,9 @@ pub(crate) struct Args {
     /// Show the number of samples
     #[arg(short = 'n', long)]
     show_nr_samples: bool,
+    /// Accepted for perf's sake: source lines and their numbers are always shown
+    #[arg(short = 'l', long, alias = "source", hide = true)]
+    print_line: bool,
     #[command(flatten)]
     selection: Selection,
     #[command(flatten)]
@@ -46,7 +53,8 @@ impl Args {
         let loaded = self.selection.load(context, &self.input, Detail::default())?;
         let event = self.selection.one_event(&loaded)?;
         let objdump = Objdump { program: self.objdump, style: self.disassembler_style };
-        let annotation = Annotation::new(&loaded, event, &self.selection.filter(), &self.symbol, &objdump);
+        let symbol = self.symbol.or(self.perf_symbol).unwrap_or_default();
+        let annotation = Annotation::new(&loaded, event, &self.selection.filter(), &symbol, &objdump);
         let annotation = annotation.map_err(|error| match error {
             AnnotateError::Objdump { .. } => {
                 anyhow!("{error}; install binutils, or name one for this architecture with --objdump")

@@ -28,7 +28,9 @@ Examples:
 
 /// Compare two profiles, function by function, across builds
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLE)]
+#[command(after_help = EXAMPLE, args_override_self = true)]
+// To `perf diff`, -c is another option.
+#[command(mut_arg("comms", |comms| comms.short('C')))]
 pub(crate) struct Args {
     /// The profile to compare with [default: the stored profile named baseline, else perf.data.old]
     old: Option<PathBuf>,
@@ -48,8 +50,11 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',', default_value = "dso,symbol")]
     sort: Vec<SortKey>,
     /// Count each sample for its callers too
-    #[arg(long)]
+    #[arg(long, overrides_with = "no_children")]
     children: bool,
+    /// Count each sample only where it fell (the default)
+    #[arg(long)]
+    no_children: bool,
     /// Hide rows below this share in both profiles
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percentage)]
     percent_limit: f64,

@@ -17,7 +17,7 @@ Examples:
 
 /// Show where a profile's samples fell
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLE)]
+#[command(after_help = EXAMPLE, args_override_self = true)]
 pub(crate) struct Args {
     /// The profile: a file, a stored profile's name, or - for a stream on standard input
     #[arg(short, long, value_name = "PROFILE", default_value = DEFAULT_PROFILE)]
@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// a threshold in percent, caller|callee, function|srcline and percent|period|count
     #[arg(short = 'g', long, value_name = "STYLE", num_args = 0..=1, default_missing_value = "graph")]
     call_graph: Option<GraphStyle>,
+    /// Show call graphs from caller to callee
+    #[arg(short = 'G', long)]
+    inverted: bool,
     /// Show inlined functions in stacks (the default)
     #[arg(long, overrides_with = "no_inline")]
     inline: bool,
@@ -47,6 +50,9 @@ pub(crate) struct Args {
     /// Show the number of events
     #[arg(long)]
     show_total_period: bool,
+    /// Leave out the headings
+    #[arg(short, long)]
+    quiet: bool,
     /// Hide rows below this share
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percentage)]
     percent_limit: f64,
@@ -58,12 +64,19 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> anyhow::Result<Exit> {
+        let graph = match self.call_graph {
+            style if self.inverted => {
+                Some(GraphStyle { callers_first: Some(true), ..style.unwrap_or_default() })
+            }
+            style => style,
+        };
         let options = ReportOptions {
             grouping: Grouping { keys: self.sort, filter: self.selection.filter(), children: self.children },
-            graph: self.call_graph,
+            graph,
             inlines: !self.no_inline,
             show_samples: self.show_nr_samples,
             show_period: self.show_total_period,
+            headings: !self.quiet,
             percent_limit: self.percent_limit,
         };
         let loaded = self.selection.load(context, &self.input, options.detail())?;

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use clap::ColorChoice;
 use console::Term;
 use signal_hook::consts::SIGINT;
 
@@ -22,9 +23,18 @@ pub(super) struct Screen {
     /// Never start a pager
     #[arg(long)]
     no_pager: bool,
-    /// Accepted for perf's sake
-    #[arg(long, hide = true)]
+    /// When to use colour
+    #[arg(long, value_name = "WHEN", num_args = 0..=1, default_value = "auto", default_missing_value = "always")]
+    stdio_color: ColorChoice,
+    /// Accepted for perf's sake: there is no other interface
+    #[arg(long, alias = "stdio2", hide = true)]
     stdio: bool,
+    /// Accepted for perf's sake: a file's owner is never checked
+    #[arg(short, long, hide = true)]
+    force: bool,
+    /// Accepted for perf's sake: names are always demangled
+    #[arg(long, hide = true)]
+    demangle: bool,
 }
 
 impl Screen {
@@ -33,6 +43,9 @@ impl Screen {
         &self,
         write: impl FnOnce(&mut dyn Write, Option<usize>) -> io::Result<()>,
     ) -> io::Result<()> {
+        if self.stdio_color != ColorChoice::Auto {
+            console::set_colors_enabled(self.stdio_color == ColorChoice::Always);
+        }
         let terminal = Term::stdout();
         if !terminal.is_term() {
             let mut out = ui::stdout();

@@ -94,6 +94,15 @@ pub(crate) struct Record {
     /// Accepted for perf's sake: every mapping gets its build-id anyway
     #[arg(long, alias = "buildid-all", hide = true)]
     buildid_mmap: bool,
+    /// Accepted for perf's sake: its cache is never written
+    #[arg(short = 'N', long, hide = true)]
+    no_buildid_cache: bool,
+    /// Accepted for perf's sake: naming BPF programs delays nothing here
+    #[arg(long, hide = true)]
+    no_bpf_event: bool,
+    /// Accepted for perf's sake: every sample has its time anyway
+    #[arg(short = 'T', long, hide = true)]
+    timestamp: bool,
 
     /// The command to run, with its arguments. With -p, -t, -a or -C it only says how long to record
     #[arg(value_name = "CMD", trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
