@@ -105,3 +105,13 @@ fn commands_are_chosen_with_perfs_letter() {
     sandbox.analyse("diff -f --no-children -C app").prints("app::parse");
     sandbox.buildidfs(&["diff", "-c", "ratio"]).exits(2).says("perf diff");
 }
+
+#[test]
+fn a_mistyped_name_does_not_pass_the_gate() {
+    let sandbox = with_two_builds();
+    for typo in ["--dsos=ap", "--comms=ap", "--symbols=pars", "--pid=1"] {
+        sandbox.buildidfs(&["diff", "--fail-above", "1", typo]).exits(1).says("nothing to compare");
+        sandbox.buildidfs(&["report", typo]).ok().says("nothing in perf.data matches");
+    }
+    sandbox.buildidfs(&["diff", "--fail-above", "1", "-S", "added"]).exits(4);
+}

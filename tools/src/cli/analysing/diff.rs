@@ -79,6 +79,9 @@ impl Args {
         let [old_name, new_name] = paths.each_ref().map(printable_path);
         let old = self.selection.load(context, &paths[0], detail)?;
         let new = self.selection.load(context, &paths[1], detail)?;
+        if self.selection.matches_nothing(&old) && self.selection.matches_nothing(&new) {
+            bail!("there is nothing to compare");
+        }
         let (old_events, new_events) = (self.selection.events(&old)?, self.selection.events(&new)?);
         let diff = Diff::new(
             Input { name: &old_name, recording: &old.recording, events: &old_events },
