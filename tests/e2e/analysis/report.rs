@@ -179,3 +179,15 @@ fn perfs_flags_mean_what_they_mean_there() {
     assert_eq!(sandbox.analyse("report -G").stdout, sandbox.analyse("report -g caller").stdout);
     sandbox.analyse("report --stdio-color always").prints("\x1b[31m80.00%");
 }
+
+#[test]
+fn a_terminal_is_told_what_is_being_waited_for() {
+    require!("script", "perf");
+    let sandbox = with_tree();
+    sandbox.on_terminal("stty cols 80; buildidfs report >/dev/null").ok().prints("finding symbols");
+    sandbox
+        .on_terminal("stty cols 80; buildidfs run -- perf script >/dev/null")
+        .finish()
+        .prints("preparing perf.data");
+    assert_eq!(sandbox.analyse("report").stderr, "");
+}

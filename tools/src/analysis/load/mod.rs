@@ -51,6 +51,7 @@ impl Loaded {
             })
         })?;
         drop(progress);
+        let _progress = ui::spinner("finding symbols");
         library.catch_up();
         let binaries = naming::name_sites(&mut recording, &sites, &machines, &library, detail);
         let warnings = library.finish(recording.objects.iter().filter_map(|object| object.id));

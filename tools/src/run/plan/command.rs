@@ -30,6 +30,7 @@ impl Plan {
                 Named::Profile { profile, taken, make_portable: true } => {
                     let name = operand.get(&args).file_name().unwrap_or("perf.data".as_ref());
                     let path = scratch.make_dir(format!("profile-{}", operand.index()))?.join(name);
+                    let _progress = ui::spinner(&format!("preparing {}", profile.name()));
                     let write = || profile::write_portable(profile, taken, File::create_new(&path)?);
                     write()
                         .with_context(|| format!("cannot write the portable form of {}", profile.name()))?;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use buildidfs_fuse::MountPoint;
 use buildidfs_store::{
     BuildId, Entry, Manifest, RawPath, Store, SubjectKind, build_id_of, open_regular, printable,
+    printable_path,
 };
 use rustix::fs::FileType;
 
@@ -165,6 +166,7 @@ fn identify(
 }
 
 fn take_core(path: &Path, store: &Store, places: &Places) -> Result<Named> {
+    let _progress = ui::spinner(&format!("reading {}", printable_path(path)));
     let core::Taken { manifest, executable, .. } = core::take_in(store, path, places)?;
     for (path, _, reason) in manifest.missed() {
         ui::warn(format_args!("missing: {path}: {}", printable(reason)));
