@@ -31,6 +31,10 @@ impl CacheEntry {
     /// The entry at a path relative to the cache: `PATH/ID/elf`, `debug`, `vdso` or `kallsyms`, or
     /// `PATH/ID` itself in the old layout. `None` for any other file.
     pub(crate) fn at(path: &Path) -> Option<Self> {
+        // An archive that was unpacked into the cache brings directories whose names only look like these.
+        if [".gdb", ".ids", ".src", "buildidfs/objects"].iter().any(|ours| path.starts_with(ours)) {
+            return None;
+        }
         let (kind, directory) = match path.file_name()?.to_str()? {
             "elf" => (Some(Kind::Binary), path.parent()?),
             "debug" => (Some(Kind::Debug), path.parent()?),

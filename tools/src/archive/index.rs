@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::profile::Need;
 
-pub(super) const INDEX: &str = "buildidfs/index.json";
+pub(crate) const INDEX: &str = "buildidfs/index.json";
 /// Where the objects lie that have no place in perf's cache.
 pub(super) const OBJECTS: &str = "buildidfs/objects";
 pub(super) const PROFILES: &str = "profiles";

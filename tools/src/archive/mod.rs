@@ -12,5 +12,6 @@ mod write;
 
 pub(crate) use cache::{CacheEntry, is_packed_module, unpacked_module};
 pub(crate) use compression::{Compression, decompress};
+pub(crate) use index::INDEX;
 pub(crate) use plan::{Plan, Selection};
 pub(crate) use restore::{Destination, Source, list, restore};

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use buildidfs_store::{Capture, Error, RawPath};
 
 use super::{Added, Ingest, start_of};
-use crate::archive::{CacheEntry, decompress, is_packed_module, unpacked_module};
+use crate::archive::{CacheEntry, INDEX, decompress, is_packed_module, unpacked_module};
 
 /// The most bytes that one file's ELF members may unpack to. A kernel's debug package has some 8 GB.
 const MAX_UNPACKED: u64 = 64 << 30;
@@ -77,6 +77,10 @@ impl Spool {
         for entry in archive.entries()? {
             let mut entry = entry?;
             let (path, size, kind) = (entry.path()?.into_owned(), entry.size(), entry.header().entry_type());
+            ensure!(
+                path != Path::new(INDEX),
+                "it is an archive of profiles, which `buildidfs restore` takes in"
+            );
             // The holes of a sparse file cost the archive nothing, and take time to read.
             holes = holes.saturating_add(if kind.is_gnu_sparse() { size } else { 0 });
             ensure!(holes <= MAX_UNPACKED, "its sparse files unpack to more than the 64 GiB allowed");

@@ -134,6 +134,7 @@ fn ids_in(path: &Path) -> Result<Vec<BuildId>> {
     let text = std::fs::read(if path == Path::new("-") { Path::new("/dev/stdin") } else { path });
     let text = text.with_context(|| format!("cannot read {name}"))?;
     let text = String::from_utf8_lossy(&text);
+    let text = text.trim_start_matches('\u{feff}');
     let ids: Vec<BuildId> =
         text.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect();
     if ids.is_empty() && text.lines().filter(|line| !line.starts_with(' ')).count() > 1 {

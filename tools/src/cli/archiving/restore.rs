@@ -5,13 +5,14 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use buildidfs_store::{RawPath, printable_path};
 
 use super::report_missing;
 use crate::archive::{self, Destination, Source};
 use crate::cli::{Context, Exit, Usage};
 use crate::config::Size;
+use crate::profile::is_profile;
 use crate::ui;
 
 /// Check an archive, put its binaries into the store, and write out its profiles
@@ -76,6 +77,9 @@ impl Args {
     fn open(&self) -> Result<(RawPath, File)> {
         if self.file != Path::new("-") {
             let name = RawPath::from(&self.file);
+            if is_profile(&self.file) {
+                bail!("{name} is a profile, not an archive; `buildidfs report -i` reads it as it is");
+            }
             return File::open(&self.file)
                 .with_context(|| format!("cannot open {name}"))
                 .map(|file| (name, file));

@@ -1,5 +1,6 @@
 //! `buildidfs cat`.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
@@ -104,17 +105,15 @@ impl Args {
 
 fn by_hash(store: &Store, id: &BuildId, prefix: &str) -> Result<Content> {
     let facts = store.facts(id)?.into_iter().filter(|fact| !matches!(fact.role, Role::Collision { .. }));
-    let mut objects: Vec<_> = facts
-        .map(|fact| fact.object)
-        .filter(|object| object.hash.to_string().starts_with(&prefix.to_ascii_lowercase()))
-        .collect();
-    objects.dedup();
-    match objects[..] {
-        [object] => Ok(object.into()),
-        _ => bail!(
-            "{} files of {id} have a hash that starts with {}; `buildidfs show {id}` lists them",
-            objects.len(),
-            printable(prefix)
-        ),
-    }
+    let digits = prefix.to_ascii_lowercase();
+    let objects = facts.map(|fact| fact.object).filter(|object| object.hash.to_string().starts_with(&digits));
+    let how_many = match Vec::from_iter(objects.collect::<BTreeSet<_>>())[..] {
+        [object] => return Ok(object.into()),
+        [] => "no",
+        _ => "more than one",
+    };
+    bail!(
+        "{how_many} file of {id} has a hash that starts with {}; `buildidfs show {id}` lists them",
+        printable(prefix)
+    )
 }

@@ -1,9 +1,9 @@
 //! `buildidfs gc`.
 
-use std::io::Write;
-
 use anyhow::Result;
-use buildidfs_store::upkeep::{self, Budget, Evicted};
+use buildidfs_store::upkeep::{self, Budget, Collected, Evicted};
+use buildidfs_store::{BuildId, ManifestKey, RawPath};
+use serde::Serialize;
 
 use crate::cli::context::Subject;
 use crate::cli::{Context, Exit};
@@ -40,6 +40,64 @@ pub(crate) struct Args {
     json: bool,
 }
 
+#[derive(Serialize)]
+struct Outcome<'a> {
+    dry_run: bool,
+    evicted: Vec<Gone<'a>>,
+    manifests: Vec<&'a ManifestKey>,
+    before_bytes: u64,
+    after_bytes: u64,
+    deleted_bytes: u64,
+    trash_bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Gone<'a> {
+    #[serde(rename = "build_id")]
+    id: &'a BuildId,
+    path: &'a RawPath,
+}
+
+impl<'a> Outcome<'a> {
+    fn of(done: &'a Collected, dry_run: bool) -> Self {
+        let (mut evicted, mut manifests) = (Vec::new(), Vec::new());
+        for one in &done.evicted {
+            match one {
+                Evicted::Id(id, path) => evicted.push(Gone { id, path }),
+                Evicted::Manifest(key) => manifests.push(key),
+            }
+        }
+        Self {
+            dry_run,
+            evicted,
+            manifests,
+            before_bytes: done.before,
+            after_bytes: done.after,
+            deleted_bytes: done.deleted,
+            trash_bytes: done.trash,
+        }
+    }
+
+    fn summary(&self) -> String {
+        let (evict, delete) =
+            if self.dry_run { ("would evict", "would delete") } else { ("evicted", "deleted") };
+        let (ids, manifests) =
+            (ui::count(self.evicted.len(), "id"), ui::count(self.manifests.len(), "manifest"));
+        let mut line = format!(
+            "{evict} {ids} and {manifests}: from {} to {}",
+            Size(self.before_bytes),
+            Size(self.after_bytes)
+        );
+        if self.deleted_bytes > 0 {
+            line += &format!("; {delete} {}", Size(self.deleted_bytes));
+        }
+        if self.trash_bytes > 0 {
+            line += &format!("; {} in the trash until a gc after the grace period", Size(self.trash_bytes));
+        }
+        line
+    }
+}
+
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let subject = context.subject(self.target.as_deref())?;
@@ -58,34 +116,16 @@ impl Args {
         }?;
         drop(progress);
 
-        let (mut ids, mut manifests, mut out) = (Vec::new(), Vec::new(), ui::stdout());
-        for evicted in &done.evicted {
-            match evicted {
-                Evicted::Id(id, path) => ids.push((id, path)),
-                Evicted::Manifest(key) => manifests.push(key),
-            }
-        }
+        let outcome = Outcome::of(&done, self.dry_run);
         if self.json {
-            let ids: Vec<_> =
-                ids.iter().map(|(id, path)| serde_json::json!({ "id": id, "path": path })).collect();
-            ui::print_json(&serde_json::json!({
-                "dry_run": self.dry_run, "evicted": ids, "manifests": manifests,
-                "before": done.before, "after": done.after, "deleted": done.deleted, "trash": done.trash,
-            }))?;
+            ui::print_json(&outcome)?;
         } else {
-            ids.iter().try_for_each(|(id, path)| writeln!(out, "{id} {path}"))?;
-            out.flush()?;
+            ui::print_lines(outcome.evicted.iter().map(|Gone { id, path }| format!("{id} {path}")))?;
         }
-        ui::note(format_args!(
-            "{} {} and {}: from {} to {}; {} deleted, {} in the trash until a gc after the grace period",
-            if self.dry_run { "would evict" } else { "evicted" },
-            ui::count(ids.len(), "id"),
-            ui::count(manifests.len(), "manifest"),
-            Size(done.before),
-            Size(done.after),
-            Size(done.deleted),
-            Size(done.trash),
-        ));
+        ui::note(outcome.summary());
+        if budget.max_size.is_none() && budget.max_age.is_none() {
+            ui::note("without --max-size or --max-age, only what nothing needs is collected");
+        }
         if budget.max_size.is_some_and(|max| done.after > max) {
             ui::warn(
                 "still over the size: named profiles need the rest, or it was used within the grace period (see --grace)",
