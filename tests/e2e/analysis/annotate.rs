@@ -4,6 +4,10 @@ use super::made_up::MadeUp;
 use super::{Counts, hot_line, list, samples_by, text, total};
 use crate::support::{Run, Sandbox, fixture, newest};
 
+fn address(instruction: &serde_json::Value) -> u64 {
+    u64::from_str_radix(text(instruction, "address").strip_prefix("0x").unwrap(), 16).unwrap()
+}
+
 #[test]
 fn shows_the_code_and_source_that_ran_after_both_have_changed() {
     require!("perf", "perf-events", "objdump", "llvm-objdump");
@@ -18,11 +22,9 @@ fn shows_the_code_and_source_that_ran_after_both_have_changed() {
 
     for objdump in ["objdump".into(), "llvm-objdump".into()].into_iter().chain(newest("objdump")) {
         let json = sandbox.buildidfs(&["annotate", "mix", "--json", "--objdump"]).arg(objdump).ok().json();
-        let start = json["instructions"][0]["address"].as_u64().unwrap();
+        let start = address(&json["instructions"][0]);
         let sampled = list(&json, "instructions").filter(|instruction| instruction["samples"] != 0);
-        let ours = sampled.map(|at| {
-            (format!("{:#x}", at["address"].as_u64().unwrap() - start), at["samples"].as_u64().unwrap())
-        });
+        let ours = sampled.map(|at| (format!("{:#x}", address(at) - start), at["samples"].as_u64().unwrap()));
         assert_eq!(total(ours), theirs);
         assert_eq!(json["samples"], samples_by(&sandbox.report_json(""), &["symbol"])["mix"]);
         assert!(

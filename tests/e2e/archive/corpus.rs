@@ -18,7 +18,7 @@ fn each_gives_its_samples_and_ids_and_any_perf_reads_its_export() {
 
         let list = sandbox.buildidfs(&["buildid-list", "--json", "-i"]).arg(&file).ok().json();
         let found: BTreeSet<_> =
-            list.as_array().unwrap().iter().filter_map(|line| line["id"].as_str()).collect();
+            list.as_array().unwrap().iter().filter_map(|line| line["build_id"].as_str()).collect();
         assert_eq!(found, ids.split_terminator(',').collect(), "{name}");
 
         sandbox.buildidfs(&["export", "--format", "perf", "-o", "portable.data", "-i"]).arg(&file).ok();

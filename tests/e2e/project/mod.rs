@@ -2,6 +2,7 @@
 
 mod doctor;
 mod frozen;
+mod json;
 mod manual;
 mod readme;
 mod slips;

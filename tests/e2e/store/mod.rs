@@ -27,7 +27,7 @@ impl Sandbox {
     #[track_caller]
     pub(crate) fn ids(&self) -> Vec<String> {
         let rows = self.buildidfs(&["ls", "--json"]).ok().json();
-        rows.as_array().unwrap().iter().map(|row| row["id"].as_str().unwrap().into()).collect()
+        rows.as_array().unwrap().iter().map(|row| row["build_id"].as_str().unwrap().into()).collect()
     }
 
     /// Requires that `cat` with these arguments gives the bytes of `file`.

@@ -45,7 +45,7 @@ fn a_lost_object_is_named_and_repair_turns_it_into_a_miss() {
             .as_array()
             .unwrap()
             .iter()
-            .all(|finding| finding["problem"] == "dangling" && finding["files"][0]["id"] == id)
+            .all(|finding| finding["problem"] == "dangling" && finding["files"][0]["build_id"] == id)
     );
     s.buildidfs(&["verify", "--repair"]).ok().says("cleared manifests/").says("all sound");
     assert!(!s.ids().contains(&id));

@@ -10,6 +10,7 @@ use crate::ui::{self, count};
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(crate) struct Added {
     pub(crate) path: RawPath,
+    #[serde(rename = "build_id")]
     pub(crate) id: BuildId,
     kind: &'static str,
     size: u64,
@@ -27,6 +28,7 @@ impl Added {
 #[derive(Debug, Serialize)]
 pub(crate) struct Missing {
     path: RawPath,
+    #[serde(rename = "build_id")]
     id: Option<BuildId>,
     reason: String,
 }

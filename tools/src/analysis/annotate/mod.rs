@@ -35,6 +35,7 @@ pub(crate) enum AnnotateError {
 
 #[derive(Serialize)]
 struct Instruction {
+    #[serde(serialize_with = "in_hex")]
     address: u64,
     text: String,
     #[serde(flatten)]
@@ -43,6 +44,11 @@ struct Instruction {
     percent: f64,
     #[serde(flatten)]
     origin: Option<SourceLine>,
+}
+
+/// As a number, a kernel's address would be rounded by jq and JavaScript.
+fn in_hex<S: serde::Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{address:#x}"))
 }
 
 #[derive(PartialEq, Serialize)]

@@ -55,6 +55,7 @@ pub(crate) struct Listed {
     /// `profile`, `missing`, `jit-map`, or what the file is to its id.
     pub(crate) kind: &'static str,
     /// Its build-id.
+    #[serde(rename = "build_id")]
     pub(crate) id: Option<BuildId>,
     /// Its size.
     pub(crate) size: Option<u64>,

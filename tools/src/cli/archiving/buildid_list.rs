@@ -46,6 +46,7 @@ pub(crate) struct Args {
 
 #[derive(PartialEq, Eq, Hash, Clone, Serialize)]
 struct Line {
+    #[serde(rename = "build_id")]
     id: Option<BuildId>,
     /// None for an ELF file or the running kernel.
     path: Option<RawPath>,

@@ -29,6 +29,7 @@ pub(crate) struct Args {
 
 #[derive(serde::Serialize)]
 struct Row {
+    #[serde(rename = "build_id")]
     id: BuildId,
     size: u64,
     holds: Vec<&'static str>,

@@ -26,6 +26,7 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Shown {
+    #[serde(rename = "build_id")]
     id: BuildId,
     holds: Vec<&'static str>,
     conflict: bool,
@@ -44,6 +45,7 @@ struct File {
     trusted: bool,
     ran: bool,
     /// The id inside the file, which is another than the one shown if that is derived.
+    #[serde(rename = "own_build_id")]
     own_id: Option<BuildId>,
     notes: Vec<String>,
 }

@@ -109,7 +109,7 @@ impl Args {
             let finding = |finding: &Finding| {
                 let (problem, fix) = advice(finding);
                 let files: Vec<_> =
-                    finding.files.iter().map(|(id, path)| json!({ "id": id, "path": path })).collect();
+                    finding.files.iter().map(|(id, path)| json!({ "build_id": id, "path": path })).collect();
                 json!({ "problem": problem, "key": finding.key.to_string(), "detail": finding.detail, "files": files, "fix": fix })
             };
             let findings: Vec<_> = verified.findings.iter().map(finding).collect();

@@ -57,7 +57,9 @@ pub(super) fn run(context: &Context, vmlinux: Option<&Path>, json: bool) -> Resu
         }
     };
     ui::despite_closed_pipe(if json {
-        ui::print_json(&serde_json::json!({ "id": id, "compared": compared, "differences": differences }))
+        ui::print_json(
+            &serde_json::json!({ "build_id": id, "compared": compared, "differences": differences }),
+        )
     } else {
         ui::print_lines(differences.iter().take(SHOWN))
     })?;
