@@ -113,7 +113,7 @@ fn a_perf_cache_in_either_layout_is_checked_against_its_ids() {
 }
 
 /// A stand-in for a kernel, and its symbols as a boot 16 MiB higher would give them.
-const KERNEL: &str = r#"
+pub(super) const KERNEL: &str = r#"
     cat > kernel.c <<END
         __asm__(".text; .globl _text; _text: nop");
         int schedule(int x) { return x + 1; }

@@ -85,3 +85,32 @@ fn a_reader_that_has_left_does_not_change_the_verdict() {
     unread("verify").exits(1).says("1 problem");
     unread("verify --json").exits(1).says("1 problem");
 }
+
+#[test]
+fn the_running_kernels_vmlinux_is_found_installed_or_stored() {
+    require!("/sys/kernel/notes");
+    let s = Sandbox::new();
+    let id = s.buildidfs(&["buildid-list", "-k"]).ok().stdout.trim().to_owned();
+    s.sh(&super::packages::KERNEL.replace(super::FIXED_ID, &id)).ok();
+    s.buildidfs(&["add", "--kallsyms", "kallsyms", "--build-id", &id]).ok();
+    s.configure("debug-dirs = ['../debug']");
+    let verify = || s.buildidfs(&["verify", "--kernel"]);
+
+    // A file under the right name counts only if it has the running kernel's id.
+    s.spinner("other", "hot", &[]);
+    s.sh("install -D other debug/boot/vmlinux-$(uname -r); install -D vmlinux debug/lib/modules/$(uname -r)/vmlinux").ok();
+    verify().ok().says("3 of 3 functions").says("debug/lib/modules/");
+
+    // The machine's own vmlinux would come before the stored one.
+    s.sh("rm -r debug").ok();
+    if s.sh("ls /boot/vmlinux-$(uname -r) || ls /lib/modules/$(uname -r)/{.,build}/vmlinux | grep .")
+        .finish()
+        .stdout
+        .is_empty()
+    {
+        verify().exits(1).says(&format!("no vmlinux of the running kernel ({id})"));
+        s.buildidfs(&["add", "vmlinux"]).ok();
+        let verified = verify().arg("--json").ok().says("of the stored vmlinux").json();
+        assert_eq!(verified, serde_json::json!({ "build_id": id, "compared": 3, "differences": [] }));
+    }
+}
