@@ -41,6 +41,13 @@ impl Filter {
         admits(&self.dsos, is_object) && admits(&self.symbols, |symbol| *symbol == function.name)
     }
 
+    /// Whether a recording with samples has none of the chosen threads, or none of the chosen code.
+    pub(crate) fn matches_nothing(&self, recording: &Recording) -> bool {
+        let has_task = recording.tasks.iter().any(|&task| self.admits_task(recording, task));
+        let mut functions = (0..recording.functions.len()).map(Id::new);
+        !(recording.events.is_empty() || has_task && functions.any(|id| self.admits_function(recording, id)))
+    }
+
     /// The counts whose task and sampled function are admitted.
     pub(crate) fn counts<'a>(
         &'a self,

@@ -79,7 +79,7 @@ impl Args {
         let [old_name, new_name] = paths.each_ref().map(printable_path);
         let old = self.selection.load(context, &paths[0], detail)?;
         let new = self.selection.load(context, &paths[1], detail)?;
-        if self.selection.matches_nothing(&old) && self.selection.matches_nothing(&new) {
+        if [&old, &new].iter().all(|loaded| options.grouping.filter.matches_nothing(&loaded.recording)) {
             bail!("there is nothing to compare");
         }
         let (old_events, new_events) = (self.selection.events(&old)?, self.selection.events(&new)?);

@@ -6,7 +6,6 @@ use anyhow::{Context as _, Result, bail};
 use buildidfs_store::printable;
 
 use crate::analysis::filter::Filter;
-use crate::analysis::intern::Id;
 use crate::analysis::load::Loaded;
 use crate::analysis::model::{Detail, Event, Recording};
 use crate::analysis::unresolved::gaps;
@@ -63,22 +62,13 @@ impl Selection {
         profile.outlast_recorder()?;
         let places = context.places(&SourceArgs::default())?;
         let loaded = Loaded::read(&store, &places, &profile, self.filter().needing(detail))?;
-        if self.matches_nothing(&loaded) {
+        if self.filter().matches_nothing(&loaded.recording) {
             ui::warn(format_args!(
                 "nothing in {} matches the chosen names; `buildidfs report --sort pid,dso,symbol` shows what it has",
                 profile.name()
             ));
         }
         Ok(loaded)
-    }
-
-    /// Whether a profile with samples has none of the chosen threads, or none of the chosen code.
-    pub(super) fn matches_nothing(&self, Loaded { recording, .. }: &Loaded) -> bool {
-        let filter = self.filter();
-        let has_task = || recording.tasks.iter().any(|&task| filter.admits_task(recording, task));
-        let has_code =
-            || (0..recording.functions.len()).any(|index| filter.admits_function(recording, Id::new(index)));
-        !(recording.events.is_empty() || has_task() && has_code())
     }
 
     /// The chosen events among those that have samples.
