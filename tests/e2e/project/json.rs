@@ -33,6 +33,8 @@ fn every_key_is_described() {
     let id = build_id(s.spinner("app", "hot", &[]));
     s.sh("buildidfs record -g --baseline --source-root $FIXTURES ./app 100; buildidfs archive -o all.tar")
         .ok();
+    s.spinner("unused", "cold", &[]);
+    s.sh("buildidfs add unused; cp -r store damaged; rm -f damaged/objects/*/*").ok();
     for (command, arguments) in [
         ("report", "-g --children -s comm,pid,cpu,dso,symbol,srcline"),
         ("diff", ""),
@@ -47,17 +49,16 @@ fn every_key_is_described() {
         ("buildid-list", ""),
         ("restore --list", "all.tar"),
         ("doctor", ""),
-        ("gc", "--max-size 0 --grace 0 --dry-run; buildidfs rm baseline"),
-        ("gc", "--max-size 0 --grace 0 --dry-run; rm -f store/objects/*/*"),
-        ("verify", "|| true"),
+        ("gc", "--max-size 0 --grace 0 --dry-run"),
+        ("verify", "damaged || true"),
     ] {
         let printed = s.sh(&format!("buildidfs {command} --json {arguments}")).ok().json();
         assert!(!keys(&printed).is_empty(), "{command} printed {printed}");
+        // A diff's account of each profile is described as a report's.
+        let described =
+            [command, if command == "diff" { "report" } else { command }].map(description).concat();
         for key in keys(&printed) {
-            assert!(
-                description(command).contains(&format!("`{key}`")),
-                "docs/json.md lacks {key} of {command}"
-            );
+            assert!(described.contains(&format!("`{key}`")), "docs/json.md lacks {key} of {command}");
         }
     }
 }

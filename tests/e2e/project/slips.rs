@@ -71,7 +71,9 @@ fn a_list_of_ids_may_come_from_windows() {
     let s = Sandbox::new();
     let id = build_id(s.spinner("app", "hot", &[]));
     s.write("wanted", format!("\u{feff}{id}\r\n"));
-    s.sh("buildidfs record ./app 50; buildidfs archive --only wanted -o - | tar t").ok().prints(&id);
+    s.sh("buildidfs record ./app 50; buildidfs archive --only wanted -o some.tar; tar tf some.tar")
+        .ok()
+        .prints(&id);
 }
 
 #[test]
