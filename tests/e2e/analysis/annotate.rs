@@ -4,6 +4,10 @@ use super::made_up::MadeUp;
 use super::{Counts, hot_line, list, samples_by, text, total};
 use crate::support::{Run, Sandbox, fixture, newest};
 
+fn address(instruction: &serde_json::Value) -> u64 {
+    u64::from_str_radix(text(instruction, "address").strip_prefix("0x").unwrap(), 16).unwrap()
+}
+
 #[test]
 fn shows_the_code_and_source_that_ran_after_both_have_changed() {
     require!("perf", "perf-events", "objdump", "llvm-objdump");
@@ -18,11 +22,9 @@ fn shows_the_code_and_source_that_ran_after_both_have_changed() {
 
     for objdump in ["objdump".into(), "llvm-objdump".into()].into_iter().chain(newest("objdump")) {
         let json = sandbox.buildidfs(&["annotate", "mix", "--json", "--objdump"]).arg(objdump).ok().json();
-        let start = json["instructions"][0]["address"].as_u64().unwrap();
+        let start = address(&json["instructions"][0]);
         let sampled = list(&json, "instructions").filter(|instruction| instruction["samples"] != 0);
-        let ours = sampled.map(|at| {
-            (format!("{:#x}", at["address"].as_u64().unwrap() - start), at["samples"].as_u64().unwrap())
-        });
+        let ours = sampled.map(|at| (format!("{:#x}", address(at) - start), at["samples"].as_u64().unwrap()));
         assert_eq!(total(ours), theirs);
         assert_eq!(json["samples"], samples_by(&sandbox.report_json(""), &["symbol"])["mix"]);
         assert!(
@@ -48,7 +50,9 @@ fn ambiguous_and_unknown_names_list_the_candidates() {
     for (name, samples) in [(listed, 6), ("Grid::step(double)", 3), ("_ZN4Grid4stepEd", 3), ("clear", 1)] {
         assert_eq!(sandbox.analyse(&format!("annotate --json {name}")).json()["samples"], samples, "{name}");
     }
-    sandbox.analyse("annotate clear").prints("No source lines");
+    let clear = sandbox.analyse("annotate clear").prints("No source lines");
+    assert_eq!(sandbox.analyse("annotate --stdio2 -f -l -s clear").stdout, clear.stdout);
+    sandbox.buildidfs(&["annotate"]).exits(2).says("SYMBOL");
     sandbox.buildidfs(&["annotate", "ste"]).exits(1).says("Grid::step(int)").omits("clear");
     sandbox.buildidfs(&["annotate", "absent"]).exits(1).says("Grid::clear()");
     sandbox

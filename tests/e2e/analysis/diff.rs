@@ -98,3 +98,20 @@ fn draws_what_grew() {
     let svg = String::from_utf8(sandbox.read("diff.svg")).unwrap();
     assert!(svg.contains("<title>app::parse (5,000 samples, 50.00%; +10.00%)</title>"), "{svg}");
 }
+
+#[test]
+fn commands_are_chosen_with_perfs_letter() {
+    let sandbox = with_two_builds();
+    sandbox.analyse("diff -f --no-children -C app").prints("app::parse");
+    sandbox.buildidfs(&["diff", "-c", "ratio"]).exits(2).says("perf diff");
+}
+
+#[test]
+fn a_mistyped_name_does_not_pass_the_gate() {
+    let sandbox = with_two_builds();
+    for typo in ["--dsos=ap", "--comms=ap", "--symbols=pars", "--pid=1"] {
+        sandbox.buildidfs(&["diff", "--fail-above", "1", typo]).exits(1).says("nothing to compare");
+        sandbox.buildidfs(&["report", typo]).ok().says("nothing in perf.data matches");
+    }
+    sandbox.buildidfs(&["diff", "--fail-above", "1", "-S", "added"]).exits(4);
+}

@@ -159,8 +159,7 @@ fn a_terminal_gets_colour_fitted_lines_and_a_pager() {
     let long = "long_".repeat(30);
     sandbox.make_up("perf.data", "app", &[(9, &long), (1, "short")]);
     let on_terminal = |rows: u32, command: &str| {
-        let command = format!("stty rows {rows} cols 60; TERM=xterm PAGER='sed s/^/paged:/' {command}");
-        sandbox.command("script").args(["-qec", &command, "/dev/null"]).ok()
+        sandbox.on_terminal(&format!("stty rows {rows} cols 60; PAGER='sed s/^/paged:/' {command}")).ok()
     };
     on_terminal(50, "buildidfs report 2>/dev/null").prints("\x1b[31m90.00%").omits("paged:");
     let plain = on_terminal(50, "NO_COLOR=1 buildidfs report 2>/dev/null").omits("\x1b").prints("…");
@@ -169,4 +168,26 @@ fn a_terminal_gets_colour_fitted_lines_and_a_pager() {
     on_terminal(4, "buildidfs report --no-pager").omits("paged:");
     on_terminal(4, "PAGER=no-such-pager buildidfs report").prints("short");
     sandbox.analyse("report").prints(&long).omits("\x1b");
+}
+
+#[test]
+fn perfs_flags_mean_what_they_mean_there() {
+    let sandbox = with_tree();
+    let quiet = sandbox.analyse("report -f -q --stdio --stdio --no-children --demangle -s dso").stdout;
+    assert_eq!(quiet.trim(), "100.00%  app");
+    sandbox.analyse("report -G -g folded,count").prints(" 50 main;parse;read\n");
+    assert_eq!(sandbox.analyse("report -G").stdout, sandbox.analyse("report -g caller").stdout);
+    sandbox.analyse("report --stdio-color always").prints("\x1b[31m80.00%");
+}
+
+#[test]
+fn a_terminal_is_told_what_is_being_waited_for() {
+    require!("script", "perf");
+    let sandbox = with_tree();
+    sandbox.on_terminal("stty cols 80; buildidfs report >/dev/null").ok().prints("finding symbols");
+    sandbox
+        .on_terminal("stty cols 80; buildidfs run -- perf script >/dev/null")
+        .finish()
+        .prints("preparing perf.data");
+    assert_eq!(sandbox.analyse("report").stderr, "");
 }

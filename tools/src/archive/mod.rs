@@ -13,6 +13,7 @@ mod write;
 
 pub(crate) use cache::{CacheEntry, is_packed_module, read_kallsyms, unpacked_module};
 pub(crate) use compression::{Compression, decompress};
+pub(crate) use index::INDEX;
 pub(crate) use plan::{Plan, Selection};
 pub(crate) use restore::{Destination, Source, list, restore};
 pub(crate) use stream::{Tap, peek};

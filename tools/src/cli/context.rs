@@ -4,12 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
+use buildidfs_fuse::MountPoint;
 use buildidfs_store::remote::{Address, Remote};
 use buildidfs_store::{SourceRoots, Store};
 
 use super::Usage;
 use crate::config::{self, Config};
+use crate::profile::Places;
+use crate::run::perfconfig;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -31,6 +34,17 @@ pub(crate) struct SourceArgs {
     /// Keep no sources
     #[arg(long, conflicts_with = "source_root")]
     no_sources: bool,
+}
+
+impl SourceArgs {
+    /// The arguments that make another `buildidfs` keep the same sources, from any directory.
+    pub(crate) fn arguments(&self) -> Result<Vec<OsString>> {
+        let mut arguments = Vec::from_iter(self.no_sources.then(|| "--no-sources".into()));
+        for root in &self.source_root {
+            arguments.extend(["--source-root".into(), std::path::absolute(root)?.into()]);
+        }
+        Ok(arguments)
+    }
 }
 
 /// The settings that a command runs with.
@@ -66,8 +80,19 @@ impl Context {
 
     /// The remotes to look in, in order.
     pub(crate) fn remotes(&self) -> Result<Vec<Address>> {
-        let named = self.args.remote.iter().map(|text| address(text)).collect::<Result<Vec<_>>>()?;
-        Ok([named, self.config.remotes.clone(), Address::from_debuginfod_urls()].concat())
+        Ok([self.named_remotes()?, self.config.remotes.clone(), Address::from_debuginfod_urls()].concat())
+    }
+
+    /// The remotes of `--remote` alone.
+    pub(crate) fn named_remotes(&self) -> Result<Vec<Address>> {
+        self.args.remote.iter().map(|text| address(text)).collect()
+    }
+
+    /// For a command that looks nothing up. Whoever gives it `--remote` does not mean the local store.
+    pub(crate) fn refuse_remotes(&self, instead: &str) -> Result<()> {
+        let refusal = Usage(format!("--remote only says where to look things up; {instead}"));
+        ensure!(self.args.remote.is_empty(), refusal);
+        Ok(())
     }
 
     /// The arguments that give another `buildidfs` the same store and remotes, from any directory.
@@ -83,6 +108,7 @@ impl Context {
 
     /// The remote that `gc` or `verify` was given, or else the local store.
     pub(super) fn subject(&self, remote: Option<&str>) -> Result<Subject> {
+        self.refuse_remotes("to work on a remote, give its address without that flag")?;
         Ok(match remote {
             Some(text) => Subject::Remote(address(text)?.connect()?),
             None => Subject::Local(self.local_store()?),
@@ -95,12 +121,21 @@ impl Context {
             SourceRoots::new(&args.source_root)?
         } else if args.no_sources || !self.config.sources {
             SourceRoots::default()
-        } else if !self.config.source_roots.is_empty() {
-            let present = self.config.source_roots.iter().filter(|root| root.is_dir());
+        } else if let Some(roots) = &self.config.source_roots {
+            let present = roots.iter().filter(|root| root.is_dir());
             SourceRoots::new(&present.cloned().collect::<Vec<_>>())?
         } else {
             std::env::current_dir().map(|here| SourceRoots::work_tree(&here)).unwrap_or_default()
         })
+    }
+
+    /// Where the files of a stock recording are looked for.
+    pub(crate) fn places(&self, sources: &SourceArgs) -> Result<Places> {
+        // Our own mount may stand in for the cache. What it serves for an id need not be what ran.
+        let is_mount = |dir: &PathBuf| MountPoint::at(dir).is_ok_and(|point| point.is_mounted());
+        let cache = perfconfig::buildid_dir().filter(|dir| !is_mount(dir));
+        let debug_dirs = self.config.debug_dirs.clone();
+        Ok(Places { cache, debug_dirs, sources: self.source_roots(sources)? })
     }
 
     /// Keeps the store within the configuration's budget. Commands call it after adding to the store.

@@ -3,13 +3,13 @@
 mod analysing;
 mod archiving;
 mod context;
+mod habits;
 mod helping;
 mod mounting;
 mod recording;
-pub(crate) mod storing;
+mod storing;
 mod team;
 
-use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -17,8 +17,8 @@ use std::process::{ExitCode, ExitStatus};
 use buildidfs_store::Error;
 use clap::{CommandFactory, Parser};
 
-pub(crate) use context::Context;
-pub(crate) use context::SourceArgs;
+use crate::ui::{self, Usage};
+use context::{Context, SourceArgs};
 
 /// Keeps the exact binaries that a profile or core ran, and shows them to stock perf, objdump and gdb
 #[derive(Parser)]
@@ -68,45 +68,33 @@ pub(crate) enum Exit {
     Child(ExitStatus),
 }
 
-/// Wrong usage that clap cannot see. As the cause of an error, it gives exit status 2.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Usage(pub(crate) String);
-
 /// The definition of the command line, from which the manual pages are made.
 pub fn definition() -> clap::Command {
     Cli::command()
 }
 
-/// perf's `-z3` is `-z=3` to clap. It is respelled only after it was refused, so that the
-/// arguments of the user's own command stay as they are.
-fn parse() -> Cli {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    Cli::try_parse_from(&arguments).unwrap_or_else(|error| {
-        let respell = |argument: &mut OsString| {
-            let level: u8 = argument.to_str()?.strip_prefix("-z")?.parse().ok()?;
-            *argument = format!("-z={level}").into();
-            Some(())
-        };
-        arguments.iter_mut().find_map(respell).map_or_else(|| error.exit(), |()| Cli::parse_from(arguments))
-    })
+impl Cli {
+    fn run(self) -> anyhow::Result<Exit> {
+        // Unmounting and completions do without the configuration, so that a mistake in it cannot stop them.
+        let context = || Context::new(self.global);
+        match self.command {
+            Command::Recording(command) => command.run(&context()?),
+            Command::Mounting(command) => command.run(context),
+            Command::Analysing(command) => command.run(&context()?),
+            Command::Storing(command) => command.run(&context()?),
+            Command::Archiving(command) => command.run(&context()?),
+            Command::Team(command) => command.run(&context()?),
+            Command::Helping(command) => command.run(context),
+        }
+    }
 }
 
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
-    let cli = parse();
+    let cli: Cli = habits::parse();
     // Once there are threads, each growth of the descriptor table waits some milliseconds for all cores.
     drop(rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 1000));
-    let result = Context::new(cli.global).and_then(|context| match cli.command {
-        Command::Recording(command) => command.run(&context),
-        Command::Mounting(command) => command.run(&context),
-        Command::Analysing(command) => command.run(&context),
-        Command::Storing(command) => command.run(&context),
-        Command::Archiving(command) => command.run(&context),
-        Command::Team(command) => command.run(&context),
-        Command::Helping(command) => command.run(&context),
-    });
-    ExitCode::from(match result {
+    ExitCode::from(match cli.run() {
         Ok(Exit::Done) => 0,
         Ok(Exit::Failed) => 1,
         Ok(Exit::Missing) => 3,
@@ -116,12 +104,12 @@ pub fn main() -> ExitCode {
         }
         Err(error) if is_closed_pipe(&error) => 0,
         Err(error) => {
-            crate::ui::error(&error);
+            ui::error(&error);
             if error
                 .chain()
                 .any(|cause| matches!(cause.downcast_ref(), Some(Error::Damaged { .. } | Error::Missing(_))))
             {
-                crate::ui::note("`buildidfs verify` finds all damage, and says how to mend it");
+                ui::note("`buildidfs verify` finds all damage, and says how to mend it");
             }
             if error.is::<Usage>() { 2 } else { 1 }
         }

@@ -10,9 +10,26 @@ use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 /// Every bar is drawn through this, so that a message never lands in the middle of one.
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// Wrong usage that clap cannot see. As the cause of an error, it gives exit status 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
 /// Buffered stdout. Pass its errors on bare, so that a closed pipe ends the command quietly.
 pub(crate) fn stdout() -> BufWriter<StdoutLock<'static>> {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+/// For a command whose exit status is a verdict, which a reader that leaves early must not turn into 0.
+pub(crate) fn despite_closed_pipe(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+}
+
+/// Prints results, one a line.
+pub(crate) fn print_lines(lines: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
+    let mut out = stdout();
+    lines.into_iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    out.flush()
 }
 
 /// Prints a result as JSON.

@@ -1,6 +1,5 @@
 //! `diff`.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
@@ -29,7 +28,9 @@ Examples:
 
 /// Compare two profiles, function by function, across builds
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLE)]
+#[command(after_help = EXAMPLE, args_override_self = true)]
+// To `perf diff`, -c is another option.
+#[command(mut_arg("comms", |comms| comms.short('C')))]
 pub(crate) struct Args {
     /// The profile to compare with [default: the stored profile named baseline, else perf.data.old]
     old: Option<PathBuf>,
@@ -49,8 +50,11 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',', default_value = "dso,symbol")]
     sort: Vec<SortKey>,
     /// Count each sample for its callers too
-    #[arg(long)]
+    #[arg(long, overrides_with = "no_children")]
     children: bool,
+    /// Count each sample only where it fell (the default)
+    #[arg(long)]
+    no_children: bool,
     /// Hide rows below this share in both profiles
     #[arg(long, value_name = "PERCENT", default_value = "0", value_parser = percentage)]
     percent_limit: f64,
@@ -75,6 +79,9 @@ impl Args {
         let [old_name, new_name] = paths.each_ref().map(printable_path);
         let old = self.selection.load(context, &paths[0], detail)?;
         let new = self.selection.load(context, &paths[1], detail)?;
+        if [&old, &new].iter().all(|loaded| options.grouping.filter.matches_nothing(&loaded.recording)) {
+            bail!("there is nothing to compare");
+        }
         let (old_events, new_events) = (self.selection.events(&old)?, self.selection.events(&new)?);
         let diff = Diff::new(
             Input { name: &old_name, recording: &old.recording, events: &old_events },
@@ -91,8 +98,7 @@ impl Args {
         } else {
             self.screen.show(|out, width| diff.write_text(out, width))
         };
-        // A reader that leaves early must not open the gate.
-        shown.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        ui::despite_closed_pipe(shown)?;
         let regressions = diff.regressions();
         regressions.iter().for_each(|regression| ui::note(format_args!("regression: {regression}")));
         Ok(if regressions.is_empty() { Exit::Done } else { Exit::Regression })

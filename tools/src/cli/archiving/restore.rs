@@ -5,14 +5,14 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail};
 use buildidfs_store::{RawPath, printable_path};
-use indicatif::HumanBytes;
 
 use super::report_missing;
 use crate::archive::{self, Destination, Source};
 use crate::cli::{Context, Exit, Usage};
 use crate::config::Size;
+use crate::profile::is_profile;
 use crate::ui;
 
 /// Check an archive, put its binaries into the store, and write out its profiles
@@ -67,17 +67,19 @@ impl Args {
             (ui::count(restored.profiles.len(), "profile"), ui::count(restored.ids.len(), "binary"));
         ui::note(format_args!("restored {profiles} and {binaries}"));
         context.keep_budget(&store);
-        let mut out = ui::stdout();
-        for path in &restored.profiles {
-            writeln!(out, "{}", printable_path(path.strip_prefix(".").unwrap_or(path)))?;
-        }
-        out.flush()?;
+        let paths =
+            restored.profiles.iter().map(|path| printable_path(path.strip_prefix(".").unwrap_or(path)));
+        ui::despite_closed_pipe(ui::print_lines(paths))?;
+        // Without a profile, nothing tells whether a refused file was needed.
         Ok(if restored.refused.is_empty() || !restored.profiles.is_empty() { exit } else { Exit::Missing })
     }
 
     fn open(&self) -> Result<(RawPath, File)> {
         if self.file != Path::new("-") {
             let name = RawPath::from(&self.file);
+            if is_profile(&self.file) {
+                bail!("{name} is a profile, not an archive; `buildidfs report -i` reads it as it is");
+            }
             return File::open(&self.file)
                 .with_context(|| format!("cannot open {name}"))
                 .map(|file| (name, file));
@@ -101,7 +103,7 @@ impl Args {
         let mut out = ui::stdout();
         for item in listed {
             let id = item.id.map_or("-".into(), |id| id.to_string());
-            let size = item.size.map_or("-".into(), |size| HumanBytes(size).to_string());
+            let size = item.size.map_or("-".into(), |size| Size(size).to_string());
             writeln!(out, "{id:40} {:10} {size:>10} {}", item.kind, item.path)?;
         }
         out.flush()?;

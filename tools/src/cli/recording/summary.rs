@@ -4,8 +4,8 @@ use std::path::Path;
 
 use buildidfs_recorder::live::{SampleCounts, Summary};
 use buildidfs_store::printable_path;
-use indicatif::DecimalBytes;
 
+use crate::config::Size;
 use crate::ui::{self, count};
 
 /// How many misses, and how many remarks, are spelled out. The manifest has all the misses.
@@ -35,7 +35,7 @@ pub(super) fn print(summary: &Summary, output: Option<&Path>) {
         "wrote {} to {} ({}), {} lost; {} captured, {} missed",
         count(written, "sample"),
         output.map_or("standard output".into(), printable_path),
-        DecimalBytes(*size),
+        Size(*size),
         count(lost + lost_tracking, "record"),
         count(captures.kept, "binary"),
         captures.missed.len(),

@@ -26,6 +26,7 @@ pub(crate) struct Args {
 
 #[derive(Serialize)]
 struct Shown {
+    #[serde(rename = "build_id")]
     id: BuildId,
     holds: Vec<&'static str>,
     conflict: bool,
@@ -44,6 +45,7 @@ struct File {
     trusted: bool,
     ran: bool,
     /// The id inside the file, which is another than the one shown if that is derived.
+    #[serde(rename = "own_build_id")]
     own_id: Option<BuildId>,
     notes: Vec<String>,
 }
@@ -113,7 +115,7 @@ impl File {
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let store = context.store()?;
-        let id = super::ids::resolve(&store, &self.id)?;
+        let id = crate::ids::resolve(&store, &self.id)?;
         let build = store.build(&id)?;
         let sound = build.as_ref().filter(|build| build.conflict.is_empty());
         let mut facts = store.facts(&id)?;

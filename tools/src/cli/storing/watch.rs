@@ -1,6 +1,5 @@
 //! `buildidfs watch`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -36,6 +35,7 @@ pub(crate) struct Args {
 impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let store = context.local_store()?;
+        // A bad source root is refused now, and not at the first build.
         context.places(&self.sources)?;
         let stop = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM] {
@@ -52,10 +52,8 @@ impl Args {
             }
             match self.store_all(context, &store, &builds) {
                 Ok(tally) => {
-                    let mut out = ui::stdout();
-                    let mut new = tally.added.iter().filter(|file| file.new != Some(false));
-                    new.try_for_each(|file| writeln!(out, "{} {}", file.id, file.path))?;
-                    out.flush()?;
+                    let new = tally.added.iter().filter(|file| file.new != Some(false));
+                    ui::print_lines(new.map(|file| format!("{} {}", file.id, file.path)))?;
                     context.keep_budget(&store);
                 }
                 Err(error) => {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use buildidfs_store::{FileCursor, RawPath};
 use object::read::archive::ArchiveFile;
 
-use crate::archive::{CacheEntry, Tap, decompress, is_packed_module, peek, unpacked_module};
+use crate::archive::{CacheEntry, INDEX, Tap, decompress, is_packed_module, peek, unpacked_module};
 use crate::ingest::start_of;
 
 /// The most bytes of a tar member's long name or extended header.
@@ -101,6 +101,10 @@ impl Spool {
         for entry in archive.entries()? {
             let mut entry = entry?;
             let (path, size, kind) = (entry.path()?.into_owned(), entry.size(), entry.header().entry_type());
+            ensure!(
+                path != Path::new(INDEX),
+                "it is an archive of profiles, which `buildidfs restore` takes in"
+            );
             // The holes of a sparse file cost the archive nothing, and take time to read.
             holes = holes.saturating_add(if kind.is_gnu_sparse() { size } else { 0 });
             self.within_limit(holes, "sparse files")?;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use buildidfs_fuse::MountPoint;
 use buildidfs_store::{
     BuildId, Entry, Manifest, RawPath, Store, SubjectKind, build_id_of, open_regular, printable,
+    printable_path,
 };
 use rustix::fs::FileType;
 
@@ -17,10 +18,9 @@ use super::clients::Client;
 use super::jit::{self, LentMap};
 use super::operand::Operand;
 use super::perf;
-use crate::cli::storing::ids;
 use crate::ingest::core;
 use crate::profile::{self, Places, Profile, Taken};
-use crate::ui;
+use crate::{ids, ui};
 
 /// What an operand turned out to be.
 enum Named {
@@ -166,6 +166,7 @@ fn identify(
 }
 
 fn take_core(path: &Path, store: &Store, places: &Places) -> Result<Named> {
+    let _progress = ui::spinner(&format!("reading {}", printable_path(path)));
     let core::Taken { manifest, executable, .. } = core::take_in(store, path, places)?;
     for (path, _, reason) in manifest.missed() {
         ui::warn(format_args!("missing: {path}: {}", printable(reason)));
