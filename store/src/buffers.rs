@@ -44,7 +44,7 @@ impl Buffers {
         let ranks = pool.free.iter().map(|buffer| (needed.saturating_sub(buffer.used), buffer.used));
         let best = ranks.enumerate().min_by_key(|&(_, rank)| rank);
         let growth = best.map_or(needed, |(_, (growth, _))| growth);
-        if pool.used + growth > std::env::var("B").map_or(BUDGET, |t| t.parse::<usize>().unwrap() << 20) {
+        if pool.used + growth > BUDGET {
             return None;
         }
         let mut buffer = match best {

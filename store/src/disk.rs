@@ -5,18 +5,23 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
 
 use crate::error::{Doing, if_present};
-use crate::{Error, Key, Prefix, Record, Result, format, printable_path};
+use crate::{Error, Key, Prefix, Record, Result, format, lock, printable_path};
 
 const DIRECTORIES: [&str; 7] = ["tmp", "objects", "trash", "manifests", "marks", "cache", "facts"];
 
-/// Above this many files, one `syncfs` is cheaper than an `fsync` for each.
+/// Above this many files, one `syncfs` is cheaper than an `fsync` for each. It also waits for what
+/// other programs have written, which is little if there was another `syncfs` lately.
 const SYNC_ONE_BY_ONE: usize = 48;
+const SYNC_ONE_BY_ONE_LATELY: usize = 4;
+const LATELY: Duration = Duration::from_millis(250);
 
 /// The directory of a store. New files take their access rights from it, whatever the umask.
 #[derive(Debug)]
@@ -29,6 +34,8 @@ pub(crate) struct Disk {
     group: Option<u32>,
     /// The bytes that this process has added since the budget was last looked at.
     pub(crate) added: AtomicU64,
+    /// When the whole filesystem was last synced.
+    synced: Mutex<Option<Instant>>,
 }
 
 /// A file in the store's filesystem that has no key yet, and vanishes when dropped.
@@ -53,6 +60,7 @@ impl Disk {
             owner: adopted.then_some(stat.uid()),
             group: (adopted || stat.mode() & 0o020 != 0).then_some(stat.gid()),
             added: AtomicU64::new(0),
+            synced: Mutex::default(),
             root,
         };
         let path = disk.root.join(format::NAME);
@@ -288,12 +296,22 @@ impl Disk {
 
     /// Makes the content of `files` durable.
     pub(crate) fn sync_files(&self, files: &[&File]) -> Result<()> {
-        match files {
-            [first, ..] if files.len() > SYNC_ONE_BY_ONE => {
-                rustix::fs::syncfs(first).doing("sync", &self.root)
-            }
-            _ => files.iter().try_for_each(|file| file.sync_all()).doing("sync a file in", &self.root),
+        if self.is_many(files.len()) {
+            return self.sync_all(files[0]);
         }
+        files.iter().try_for_each(|file| file.sync_all()).doing("sync a file in", &self.root)
+    }
+
+    fn is_many(&self, files: usize) -> bool {
+        let lately = lock(&self.synced).is_some_and(|synced| synced.elapsed() < LATELY);
+        files > if lately { SYNC_ONE_BY_ONE_LATELY } else { SYNC_ONE_BY_ONE }
+    }
+
+    /// Syncs the whole filesystem. It fails if any write has failed since `witness` was opened.
+    fn sync_all(&self, witness: &File) -> Result<()> {
+        rustix::fs::syncfs(witness).doing("sync", &self.root)?;
+        *lock(&self.synced) = Some(Instant::now());
+        Ok(())
     }
 
     /// Makes the names of `keys` durable, with the directories above them.
@@ -305,10 +323,8 @@ impl Disk {
     }
 
     fn sync_dirs<'a>(&self, directories: impl ExactSizeIterator<Item = &'a Path>) -> Result<()> {
-        if directories.len() > SYNC_ONE_BY_ONE {
-            return File::open(&self.root)
-                .and_then(|root| Ok(rustix::fs::syncfs(root)?))
-                .doing("sync", &self.root);
+        if self.is_many(directories.len()) {
+            return self.sync_all(&File::open(&self.root).doing("sync", &self.root)?);
         }
         for path in directories {
             if_present(File::open(path).and_then(|directory| directory.sync_all())).doing("sync", path)?;

@@ -25,7 +25,8 @@ impl<'a> KernelSymbol<'a> {
         lines.map(|(index, line)| Self::parse(line).ok_or(index + 1))
     }
 
-    fn parse(line: &'a [u8]) -> Option<Self> {
+    /// Reads one line.
+    pub fn parse(line: &'a [u8]) -> Option<Self> {
         let mut fields = line.split(u8::is_ascii_whitespace).filter(|field| !field.is_empty());
         let address = u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok()?;
         let (&[kind], name) = (fields.next()?, fields.next()?) else { return None };

@@ -12,7 +12,7 @@ pub(crate) fn run(bench: &Bench) {
     bench.case("store-size", store_size);
 }
 
-/// Copies up to 1,000 of the system's binaries with distinct ids, of 64 KiB to 8 MiB each, into `directory`.
+/// Copies up to 1,000 of the system's binaries with distinct ids, of 40 KiB to 32 MiB each, into `directory`.
 fn system_binaries(directory: &Path) -> (Vec<PathBuf>, u64) {
     let files = ["/usr/bin", "/usr/sbin", "/usr/lib"].into_iter().flat_map(walkdir::WalkDir::new).flatten();
     let mut files: Vec<PathBuf> =
@@ -23,7 +23,7 @@ fn system_binaries(directory: &Path) -> (Vec<PathBuf>, u64) {
     for path in files {
         let Ok((file, stat)) = buildidfs_store::open_regular(&path) else { continue };
         if copies.len() < 1000
-            && (64 << 10..=8 << 20).contains(&stat.len())
+            && (40 << 10..=32 << 20).contains(&stat.len())
             && buildidfs_store::build_id_of(&file).is_ok_and(|id| id.is_some_and(|id| ids.insert(id)))
         {
             copies.push(directory.join(copies.len().to_string()));

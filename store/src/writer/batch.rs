@@ -16,6 +16,9 @@ use crate::{
 /// A batch is published when it has this many open files or records, which bounds descriptors and memory.
 const BATCH: usize = 160;
 
+/// About the most open files of a writer: a batch that is being published, its records, and the next.
+pub(super) const DESCRIPTORS: i32 = 4 * BATCH as i32;
+
 /// The entries in one fragment, which stays far below the size of a record.
 const ENTRIES: usize = 256;
 
@@ -151,4 +154,47 @@ fn hold(disk: &Disk, object: &Blob, encoding: Encoding, file: Option<&File>) -> 
         disk.link(&temp, &key)?;
     }
     disk.sync_names([&key])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{BuildId, Origin, Role, lock};
+
+    fn store() -> (tempfile::TempDir, Store) {
+        let directory = tempfile::tempdir().unwrap();
+        let store = Store::at(directory.path()).unwrap();
+        (directory, store)
+    }
+
+    #[test]
+    fn neither_new_nor_reused_objects_pile_up_as_open_files() {
+        let (_directory, store) = store();
+        for writer in [store.writer(), store.writer()] {
+            for number in 0..3 * BATCH {
+                writer.put(&number.to_le_bytes()).unwrap();
+                let batch = lock(&writer.batch);
+                assert!((1..=BATCH).contains(&(batch.new.len() + batch.old.len())));
+            }
+            writer.commit().unwrap();
+        }
+    }
+
+    #[test]
+    fn an_object_that_gc_takes_is_brought_back_or_its_fact_is_not_reported() {
+        let (_directory, store) = store();
+        let writer = store.writer();
+        let object = writer.put(b"probes").unwrap();
+        let (id, key) = (BuildId::derived(&object.hash), Key::Object(object.hash, Encoding::Raw));
+        writer.commit().unwrap();
+
+        assert!(writer.reuse(&object).unwrap());
+        store.disk.remove(&key).unwrap();
+        writer.commit().unwrap();
+        assert_eq!(&store.open_blob(&object).unwrap().map().unwrap()[..], b"probes");
+
+        store.disk.remove(&key).unwrap();
+        writer.fact(Fact { id, object, origin: Origin::own("probes".into()), role: Role::Probes }).unwrap();
+        assert!(matches!(writer.commit(), Err(Error::Missing(hash)) if hash == object.hash));
+    }
 }

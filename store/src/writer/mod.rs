@@ -54,6 +54,8 @@ impl Writer {
     /// of memory instead of the page cache, and one that the store has is not written at all.
     #[must_use]
     pub fn in_bulk(self) -> Self {
+        // Once threads share the table of descriptors, they all wait whenever it grows.
+        let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), batch::DESCRIPTORS);
         Self { buffers: Some(Buffers::default()), ..self }
     }
 

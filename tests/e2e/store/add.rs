@@ -157,3 +157,74 @@ fn two_stores_merge_by_copying_files_and_a_removal_survives_it() {
     assert_eq!(b.ids().len(), 2);
     b.buildidfs(&["verify"]).ok();
 }
+
+/// A stripped program `bin/app` that has been added, and whose debug file `app.dbg` is out of reach.
+fn with_stripped_app() -> (Sandbox, String) {
+    let s = Sandbox::new();
+    s.configure("debug-dirs = ['../system']");
+    let id = build_id(s.spinner("full", "hot", &[]));
+    // A file that has only just changed is not remembered.
+    s.sh("mkdir bin; objcopy --only-keep-debug full app.dbg; objcopy -S --add-gnu-debuglink=app.dbg full bin/app
+          sleep 0.05; buildidfs add bin/app")
+        .ok();
+    (s, id)
+}
+
+#[test]
+fn an_unchanged_binary_is_not_opened_and_what_the_store_lost_of_it_is_made_good() {
+    require!("strace");
+    let (s, id) = with_stripped_app();
+    for loss in [
+        "rm -f store/objects/*/*",
+        "rm -f store/facts/*/*/*",
+        "chmod u+w store/objects/*/*; printf x | dd of=$(echo store/objects/*/*) conv=notrunc",
+        "chmod u+w store/facts/*/*/*; printf x | dd of=$(echo store/facts/*/*/*) conv=notrunc",
+        "buildidfs gc --max-size 0 --grace 0",
+        &format!("buildidfs rm {id}"),
+    ] {
+        s.sh("strace -f -e 'trace=/^open' -o trace buildidfs add bin/app; cat trace")
+            .ok()
+            .says("1 already there")
+            .prints("cache/seen")
+            .omits("bin/app\"")
+            .omits("store/objects");
+        s.sh(&format!("{loss}; buildidfs add bin/app; buildidfs verify")).ok().omits("already there");
+        s.serves(&[&id], "bin/app");
+    }
+}
+
+#[test]
+fn a_debug_file_that_appears_later_in_any_place_is_taken_by_the_next_add() {
+    for place in ["bin/app.dbg", "bin/.debug/app.dbg", "system$PWD/bin/app.dbg", "system/.build-id/$ID.debug"]
+    {
+        let (s, id) = with_stripped_app();
+        s.sh(&format!("install -D app.dbg {place}; buildidfs add bin"))
+            .env("ID", format!("{}/{}", &id[..2], &id[2..]))
+            .ok();
+        s.serves(&[&id, "debug"], "app.dbg");
+    }
+}
+
+#[test]
+fn files_of_any_size_come_back_whole() {
+    let s = Sandbox::new();
+    // Around the least that passes the page cache by, a chunk, a huge page, and the most that is held in memory.
+    let sizes = [
+        (128 << 10) - 1,
+        128 << 10,
+        256 << 10,
+        (256 << 10) + 1,
+        2 << 20,
+        3_000_001,
+        (64 << 20) - 1,
+        64 << 20,
+    ];
+    let ids = sizes.map(|size: usize| {
+        let mut bytes = s.read(s.spinner("app", &format!("hot{size}"), &[]));
+        bytes.extend(b"no multiple of a block".repeat(size / 22));
+        bytes.truncate(size);
+        build_id(s.write(format!("tree/{size}"), bytes))
+    });
+    s.sh("buildidfs add tree; buildidfs verify").ok();
+    ids.iter().zip(sizes).for_each(|(id, size)| s.serves(&[id], &format!("tree/{size}")));
+}

@@ -36,16 +36,6 @@ fn a_debuglink_brings_in_no_other_file() {
 }
 
 #[test]
-fn a_debug_file_that_appears_later_is_taken_by_the_next_add() {
-    let s = Sandbox::new();
-    let id = build_id(s.spinner("full", "hot", &[]));
-    s.sh("mkdir bin; objcopy --only-keep-debug full app.dbg; objcopy -S --add-gnu-debuglink=app.dbg full bin/app
-          buildidfs add bin/app; buildidfs add bin/app; cp app.dbg bin; buildidfs add bin/app")
-        .ok();
-    s.serves(&[&id, "debug"], "app.dbg");
-}
-
-#[test]
 fn dwz_dwp_dwo_and_mini_debug_files_come_along() {
     require!("dwz", "dwp", "xz");
     let s = Sandbox::new();
