@@ -40,13 +40,7 @@ fn compare(bench: &Bench, sandbox: &Sandbox, work: &str, lines: [&str; 2], round
     sandbox.sh(lines[0]).ok();
     let [(seconds, bytes), (peer_seconds, peer_bytes)] = measure(rounds, lines.map(|line| sandbox.sh(line)));
     bench.report(work, Unit::Seconds, seconds, ("perf", peer_seconds), Target::AtMost(1.0 / times_faster));
-    // perf script leaves DWARF to addr2line processes, which hold most of its memory and are not measured.
-    let (peer, target) = if lines[1].contains("perf script") {
-        ("perf, without its addr2lines", Target::None)
-    } else {
-        ("perf", Target::AtMost(1.0))
-    };
-    bench.report(&format!("{work}, memory"), Unit::Bytes, bytes, (peer, peer_bytes), target);
+    bench.report(&format!("{work}, memory"), Unit::Bytes, bytes, ("perf", peer_bytes), Target::AtMost(1.0));
 }
 
 fn samples(sandbox: &Sandbox, profile: &str) -> u64 {

@@ -3,6 +3,7 @@
 #![allow(dead_code)]
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
@@ -51,15 +52,34 @@ pub(crate) fn time_command(command: &mut Command) -> f64 {
     seconds
 }
 
-/// The seconds and the peak resident bytes that a command takes to succeed, according to GNU time.
+/// The seconds and the peak resident bytes that a command takes to succeed: according to GNU time, and
+/// with those of the addr2line processes that perf keeps running beside it.
 pub(crate) fn time_and_memory(command: &Command) -> (f64, f64) {
     let report = tempfile::NamedTempFile::new().unwrap();
     let mut timed = Command::new("/usr/bin/time");
     timed.args(["-f", "%M", "-o"]).arg(report.path()).arg(command.get_program()).args(command.get_args());
     timed.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     timed.current_dir(command.get_current_dir().unwrap_or(".".as_ref())).stdin(std::process::Stdio::null());
-    let seconds = time_command(&mut timed);
-    (seconds, std::fs::read_to_string(report).unwrap().trim().parse::<f64>().unwrap() * 1024.0)
+    let (seconds, helpers) = std::thread::scope(|scope| {
+        let (run, mut peak) = (scope.spawn(|| time_command(&mut timed)), 0.0);
+        while !run.is_finished() {
+            peak = addr2line_kib(&std::process::id().to_string()).max(peak);
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        (run.join().unwrap(), peak)
+    });
+    (seconds, (std::fs::read_to_string(report).unwrap().trim().parse::<f64>().unwrap() + helpers) * 1024.0)
+}
+
+/// The sum of the peak resident KiB of the addr2line processes among `pid` and its descendants.
+fn addr2line_kib(pid: &str) -> f64 {
+    let read = |path: PathBuf| std::fs::read_to_string(path).unwrap_or_default();
+    let status = read(format!("/proc/{pid}/status").into());
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    let own = field("VmHWM:").filter(|_| field("Name:") == Some("addr2line"));
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String = threads.map(|thread| read(thread.path().join("children"))).collect();
+    own.map_or(0.0, |kib| kib.parse().unwrap()) + children.split_whitespace().map(addr2line_kib).sum::<f64>()
 }
 
 pub(crate) fn median(mut figures: Vec<f64>) -> f64 {

@@ -22,7 +22,8 @@ impl Cpus {
         self.0.iter().copied()
     }
 
-    pub(super) fn contains(&self, cpu: u32) -> bool {
+    /// Whether `cpu` is in the set.
+    pub fn contains(&self, cpu: u32) -> bool {
         self.0.contains(&cpu)
     }
 }

@@ -76,3 +76,15 @@ fn a_build_id_picks_among_builds() {
     sandbox.buildidfs(&["annotate", "hot"]).exits(1).says(&id);
     assert_eq!(sandbox.analyse(&format!("annotate hot --json --dsos {id}")).json()["samples"], 5);
 }
+
+#[test]
+fn unreadable_debug_information_is_not_passed_off_as_absent() {
+    require!("objdump", "dwz", "perf-events");
+    let sandbox = Sandbox::new();
+    for name in ["one", "two"] {
+        sandbox.spinner(name, name, &[]);
+    }
+    sandbox.sh("dwz -m common.dwz -M common.dwz one two; rm common.dwz").ok();
+    sandbox.sample("./one 50");
+    sandbox.analyse("annotate one").prints("No source lines: its dwz file");
+}

@@ -191,3 +191,28 @@ fn a_terminal_is_told_what_is_being_waited_for() {
         .prints("preparing perf.data");
     assert_eq!(sandbox.analyse("report").stderr, "");
 }
+
+#[test]
+fn cpus_are_chosen_as_perf_chooses_them() {
+    require!("perf", "perf-events", "taskset");
+    let sandbox = Sandbox::new();
+    sandbox.spinner("app", "hot", &[]);
+    sandbox.sample_with_perf("--sample-cpu -- taskset -c 0 ./app 50");
+    let on_first = |arguments| {
+        let report = sandbox.report_json(arguments);
+        let rows = list(&report, "rows").filter(|row| row["cpu"] == 0);
+        (rows.map(|row| row["samples"].as_u64().unwrap()).sum::<u64>(), list(&report, "rows").count())
+    };
+    assert_eq!(on_first("-s cpu -C 0"), (on_first("-s cpu").0, 1));
+    sandbox.analyse("report -C 4000-4001").omits("hot").says("nothing in perf.data matches");
+}
+
+#[test]
+fn samples_that_the_kernel_skipped_bring_no_advice_about_rings() {
+    let sandbox = Sandbox::new();
+    sandbox.library_of("app", &["hot"]);
+    let mut profile = MadeUp::new(&sandbox, "perf.data", "x86_64");
+    profile.map("app").stack(1, "hot").write(Body::LostSamples(3));
+    profile.finish();
+    sandbox.analyse("report").prints("the kernel dropped 3 samples").omits("-m");
+}

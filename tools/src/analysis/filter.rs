@@ -1,5 +1,7 @@
 //! Chooses the samples that a view is about.
 
+use buildidfs_recorder::live::Cpus;
+
 use super::intern::Id;
 use super::model::{Count, Detail, Event, Function, Recording, Task};
 
@@ -11,6 +13,7 @@ pub(crate) struct Filter {
     pub(crate) symbols: Vec<String>,
     pub(crate) pids: Vec<i32>,
     pub(crate) tids: Vec<i32>,
+    pub(crate) cpus: Option<Cpus>,
 }
 
 fn admits<T>(list: &[T], matches: impl FnMut(&T) -> bool) -> bool {
@@ -20,13 +23,15 @@ fn admits<T>(list: &[T], matches: impl FnMut(&T) -> bool) -> bool {
 impl Filter {
     /// Adds to `detail` what the filter looks at.
     pub(crate) fn needing(&self, detail: Detail) -> Detail {
-        Detail { threads: detail.threads || !self.pids.is_empty() || !self.tids.is_empty(), ..detail }
+        let threads = detail.threads || !self.pids.is_empty() || !self.tids.is_empty();
+        Detail { threads, cpus: detail.cpus || self.cpus.is_some(), ..detail }
     }
 
     pub(crate) fn admits_task(&self, recording: &Recording, task: Task) -> bool {
         admits(&self.comms, |comm| *comm == recording.comms[task.comm])
             && admits(&self.pids, |&pid| task.pid == Some(pid))
             && admits(&self.tids, |&tid| task.tid == Some(tid))
+            && self.cpus.as_ref().is_none_or(|cpus| task.cpu.is_some_and(|cpu| cpus.contains(cpu)))
     }
 
     /// An object answers to its short name, its path and its build-id.

@@ -73,9 +73,31 @@ pub(crate) struct Object {
     pub(crate) name: String,
     pub(crate) path: RawPath,
     pub(crate) id: Option<BuildId>,
-    /// perf's letter for the privilege level: `.`, `k`, a guest's `u` and `g`, or `H`.
-    pub(crate) level: char,
+    pub(crate) level: Level,
     pub(crate) is_jit: bool,
+}
+
+/// The privilege that code ran with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Level {
+    User,
+    Kernel,
+    GuestUser,
+    GuestKernel,
+    Hypervisor,
+}
+
+impl Level {
+    /// The letter that perf shows.
+    pub(crate) fn letter(self) -> char {
+        match self {
+            Self::User => '.',
+            Self::Kernel => 'k',
+            Self::GuestUser => 'u',
+            Self::GuestKernel => 'g',
+            Self::Hypervisor => 'H',
+        }
+    }
 }
 
 #[derive(Clone)]

@@ -16,6 +16,7 @@ use super::columns::{fit, share};
 use super::filter::Filter;
 use super::load::{Binary, Loaded};
 use super::model::{Event, Weight};
+use super::symbols::dwarf::Scope;
 use super::symbols::{demangle, symtab};
 use super::unresolved::Reason;
 
@@ -72,6 +73,9 @@ pub(crate) struct Annotation<'a> {
     /// The share of the profile.
     percent: f64,
     instructions: Vec<Instruction>,
+    /// Why the DWARF cannot be read, if so.
+    #[serde(skip)]
+    unreadable: Option<Reason>,
 }
 
 impl<'a> Annotation<'a> {
@@ -106,7 +110,11 @@ impl<'a> Annotation<'a> {
                 count.weight;
         }
         let addresses: Vec<u64> = listing.iter().map(|&(address, _)| address).collect();
-        let mut origins = source_lines(binary, &addresses).into_iter();
+        let (scopes, unreadable) = match binary.scopes(&addresses) {
+            Ok(scopes) => (scopes, None),
+            Err(reason) => (Vec::new(), Some(reason)),
+        };
+        let mut origins = source_lines(binary, scopes).into_iter();
         let instructions = listing.into_iter().zip(weights).map(|((address, text), weight)| Instruction {
             address,
             text: objdump::rename_target(&text, &functions),
@@ -122,6 +130,7 @@ impl<'a> Annotation<'a> {
             weight: chosen.weight,
             percent: chosen.weight.percent_of(event.total),
             instructions: instructions.collect(),
+            unreadable,
         })
     }
 
@@ -161,7 +170,9 @@ impl<'a> Annotation<'a> {
             )?;
         }
         let origins = || self.instructions.iter().filter_map(|instruction| instruction.origin.as_ref());
-        if origins().next().is_none() {
+        if let Some(reason) = &self.unreadable {
+            writeln!(out, "\nNo source lines: {reason}.")?;
+        } else if origins().next().is_none() {
             writeln!(out, "\nNo source lines: the store has no DWARF for this function.")?;
         } else if origins().all(|origin| origin.source.is_none()) {
             writeln!(
@@ -183,14 +194,14 @@ impl SourceLine {
     }
 }
 
-fn source_lines(binary: &Binary, addresses: &[u64]) -> Vec<Option<SourceLine>> {
+fn source_lines(binary: &Binary, scopes: Vec<Vec<Scope>>) -> Vec<Option<SourceLine>> {
     let mut files = HashMap::<RawPath, Vec<String>>::default();
     let read = |file: &RawPath| {
         let content = binary.source(file).unwrap_or_default();
         let lines = content.split_inclusive(|&byte| byte == b'\n');
         lines.map(|line| printable(line.trim_ascii()).replace("\\x09", " ")).collect()
     };
-    let origins = binary.scopes(addresses).unwrap_or_default().into_iter().map(|scopes| {
+    let origins = scopes.into_iter().map(|scopes| {
         let innermost = scopes.into_iter().next()?;
         let (file, line) = innermost.line?;
         let source =

@@ -10,7 +10,7 @@ use inferno::flamegraph::{Options, TextTruncateDirection, from_lines};
 use super::folded::{Folded, Measure, plain_name};
 use crate::analysis::diff::{Diff, DiffOptions};
 use crate::analysis::filter::Filter;
-use crate::analysis::model::{Event, Recording};
+use crate::analysis::model::{Event, Level, Recording};
 
 /// Endings that mark the kind of a frame, and that are not drawn.
 const KERNEL: &str = "_[k]";
@@ -32,7 +32,7 @@ pub(crate) fn write(
         let mark = match object.level {
             _ if function.is_inlined() => INLINED,
             _ if object.is_jit => JIT,
-            'k' | 'g' => KERNEL,
+            Level::Kernel | Level::GuestKernel => KERNEL,
             _ => "",
         };
         plain_name(recording, id) + mark

@@ -10,7 +10,7 @@ use prost::Message;
 
 use crate::analysis::filter::Filter;
 use crate::analysis::intern::{Id, Interner};
-use crate::analysis::model::{self, Event, Frame, Origin, Recording, Site};
+use crate::analysis::model::{self, Event, Frame, Level, Origin, Recording, Site};
 
 const PAGE: u64 = 4096;
 
@@ -209,7 +209,10 @@ impl Builder<'_> {
         let mut by_object: Vec<_> = by_object.into_iter().collect();
         by_object.sort_by_key(|&(id, _)| {
             let object = &recording.objects[id];
-            (object.level != '.' || object.name.starts_with('[') || object.name.contains(".so"), id.index())
+            (
+                object.level != Level::User || object.name.starts_with('[') || object.name.contains(".so"),
+                id.index(),
+            )
         });
         let (mut mappings, mut locations) = (Vec::new(), Vec::new());
         for ((object, sites), id) in by_object.into_iter().zip(1..) {
@@ -217,7 +220,7 @@ impl Builder<'_> {
             let offsets = || sites.iter().map(|(_, site)| site.offset);
             let (lowest, highest) =
                 (offsets().min().unwrap_or(0) / PAGE * PAGE, offsets().max().unwrap_or(0));
-            let in_file = object.level == '.' && !object.is_jit && highest <= u32::MAX.into();
+            let in_file = object.level == Level::User && !object.is_jit && highest <= u32::MAX.into();
             let base: u64 = if in_file { id << 32 } else { 0 };
             let has_lines = sites.iter().any(|(_, site)| site.frames[0].line.is_some());
             mappings.push(Mapping {

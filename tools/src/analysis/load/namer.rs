@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::binary::Binary;
 use super::library::Library;
 use super::sites::RawSite;
-use crate::analysis::symbols::{Kallsyms, Symbol, SymbolTable, jit, symtab};
+use crate::analysis::symbols::{Kallsyms, KernelFunctions, Symbol, SymbolTable, jit, symtab};
 use crate::analysis::unresolved::Reason;
 
 /// How far a module's first function may lie from the address at which it was loaded.
@@ -29,12 +29,12 @@ pub(super) enum Namer<'a> {
         placement: Placement,
     },
     Kallsyms {
-        functions: &'a SymbolTable,
+        functions: &'a KernelFunctions,
         shift: u64,
     },
     /// A module's part of a kallsyms, which fits only where the module was when the list was read.
     Module {
-        functions: &'a SymbolTable,
+        functions: &'a KernelFunctions,
         otherwise: Reason,
     },
     Jit(SymbolTable),
@@ -157,7 +157,7 @@ impl Namer<'_> {
         let find = |functions: &SymbolTable| functions.find(address).cloned().ok_or(Reason::NoSymbol);
         match self {
             Self::Elf { binary, functions, .. } => find(functions).map_err(|_| binary.why_nameless()),
-            Self::Kallsyms { functions, .. } => find(functions),
+            Self::Kallsyms { functions, .. } => functions.find(address).ok_or(Reason::NoSymbol),
             Self::Module { functions, otherwise } => {
                 let is_in_place =
                     functions.iter().next().is_some_and(|first| first.start.wrapping_sub(base) < MODULE_HEAD);
@@ -168,7 +168,7 @@ impl Namer<'_> {
                 Ok(Symbol {
                     start: symbol.start.wrapping_sub(base),
                     end: symbol.end.wrapping_sub(base),
-                    name: symbol.name.clone(),
+                    name: symbol.name,
                 })
             }
             Self::Jit(map) if jit::is_reused(map, address) => Err(Reason::JitReused),

@@ -12,7 +12,7 @@ use super::library::Library;
 use super::namer::{Namer, Namers};
 use super::sites::{Owner, RawSite};
 use crate::analysis::intern::{Id, Interner};
-use crate::analysis::model::{Detail, Frame, Function, Line, Object, Origin, Recording, Site};
+use crate::analysis::model::{Detail, Frame, Function, Level, Line, Object, Origin, Recording, Site};
 use crate::analysis::symbols::dwarf::Scope;
 use crate::analysis::symbols::{Symbol, demangle};
 use crate::analysis::unresolved::Reason;
@@ -115,11 +115,11 @@ fn describe(machines: &Machines, library: &Library, owner: Owner) -> Object {
         Owner::Object(object) => machines.object(object),
         Owner::Unmapped(mode) => {
             let level = match mode {
-                CpuMode::Kernel => 'k',
-                CpuMode::GuestKernel => 'g',
-                CpuMode::GuestUser => 'u',
-                CpuMode::Hypervisor => 'H',
-                _ => '.',
+                CpuMode::Kernel => Level::Kernel,
+                CpuMode::GuestKernel => Level::GuestKernel,
+                CpuMode::GuestUser => Level::GuestUser,
+                CpuMode::Hypervisor => Level::Hypervisor,
+                _ => Level::User,
             };
             return Object { name: UNKNOWN.into(), path: UNKNOWN.into(), id: None, level, is_jit: false };
         }
@@ -132,10 +132,11 @@ fn describe(machines: &Machines, library: &Library, owner: Owner) -> Object {
         ObjectKind::Kernel { .. } | ObjectKind::Ksymbol => (printable(path), true),
         ObjectKind::Vdso | ObjectKind::Special => (printable(path), false),
     };
-    let level = match object.machine {
-        HOST if in_kernel => 'k',
-        HOST => '.',
-        _ => 'g',
+    let level = match (object.machine, in_kernel) {
+        (HOST, true) => Level::Kernel,
+        (HOST, false) => Level::User,
+        (_, true) => Level::GuestKernel,
+        (_, false) => Level::GuestUser,
     };
     let is_jit = matches!(object.kind, ObjectKind::Anonymous { .. });
     Object { name, path: RawPath::from_bytes(path), id: library.id_of(object), level, is_jit }

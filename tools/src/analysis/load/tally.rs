@@ -81,11 +81,15 @@ pub(super) fn tally(
         }
     }
     let mut tallied = tally.finish(&records.header().events, lost_records.max(lost_samples));
+    let warnings = &mut tallied.recording.warnings;
+    // Without a record of a full ring, the count is of periods that the kernel's timer skipped.
+    if lost_records > 0 {
+        warnings.push(format!("{lost_records} records were lost; record with a larger -m or a lower -F"));
+    } else if lost_samples > 0 {
+        warnings.push(format!("the kernel dropped {lost_samples} samples; a lower -F may avoid that"));
+    }
     if records.unfinished() {
-        tallied
-            .recording
-            .warnings
-            .push("the recorder did not finish this profile, so its last samples may be missing".into());
+        warnings.push("the recorder did not finish this profile, so its last samples may be missing".into());
     }
     Ok(tallied)
 }
@@ -144,11 +148,6 @@ impl Tally<'_, '_> {
             lost,
             ..Recording::default()
         };
-        if lost > 0 {
-            recording
-                .warnings
-                .push(format!("{lost} records were lost; record with a larger -m or a lower -F"));
-        }
         if let count @ 1.. = self.callers.not_unwound {
             recording
                 .warnings

@@ -92,7 +92,10 @@ impl Report<'_> {
             let label = key.label(recording, column);
             match (column, key.function, key.object.and_then(|object| recording.objects[object].id)) {
                 (SortKey::Symbol, Some(function), _) => {
-                    format!("[{}] {label}", recording.objects[recording.functions[function].object].level)
+                    format!(
+                        "[{}] {label}",
+                        recording.objects[recording.functions[function].object].level.letter()
+                    )
                 }
                 (SortKey::Dso, _, Some(id)) if namesakes[label.as_str()] => format!("{label} ({id:.8})"),
                 _ => label,

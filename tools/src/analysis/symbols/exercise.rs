@@ -22,9 +22,9 @@ pub(crate) fn exercise_elf(bytes: &[u8]) {
 /// Reads text as a kallsyms, as a JIT map and as a mangled name.
 pub(crate) fn exercise_text(bytes: &[u8]) {
     let text = Bytes::copy_from_slice(bytes);
-    for table in [jit::parse(&text), Kallsyms::parse(text).core] {
-        assert!(table.iter().all(|symbol| table.find(symbol.end - 1).is_some()));
-    }
+    let (map, kernel) = (jit::parse(&text), Kallsyms::parse(text).core);
+    assert!(map.iter().all(|symbol| map.find(symbol.end - 1).is_some()));
+    assert!(kernel.iter().all(|symbol| kernel.find(symbol.end - 1) == Some(symbol)));
     exercise_name(bytes);
 }
 

@@ -13,5 +13,5 @@ mod table;
 
 pub(crate) use demangle::{demangle, signature, stable_name};
 pub(crate) use elf::{Elf, ElfError, Image};
-pub(crate) use kallsyms::Kallsyms;
+pub(crate) use kallsyms::{Kallsyms, KernelFunctions};
 pub(crate) use table::{Symbol, SymbolTable};

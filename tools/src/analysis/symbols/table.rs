@@ -41,6 +41,7 @@ impl SymbolTable {
         self.covering(address).next()
     }
 
+    #[cfg(any(test, fuzzing))]
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Symbol> {
         self.symbols.iter()
     }

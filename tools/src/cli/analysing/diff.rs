@@ -29,8 +29,8 @@ Examples:
 /// Compare two profiles, function by function, across builds
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE, args_override_self = true)]
-// To `perf diff`, -c is another option.
-#[command(mut_arg("comms", |comms| comms.short('C')))]
+// To `perf diff`, -c is another option, and -C chooses commands.
+#[command(mut_arg("comms", |comms| comms.short('C')), mut_arg("cpu", |cpu| cpu.short(None)))]
 pub(crate) struct Args {
     /// The profile to compare with [default: the stored profile named baseline, else perf.data.old]
     old: Option<PathBuf>,

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
+use buildidfs_recorder::live::Cpus;
 use buildidfs_store::printable;
 
 use crate::analysis::filter::Filter;
@@ -38,17 +39,21 @@ pub(super) struct Selection {
     /// Only these threads
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     tid: Vec<i32>,
+    /// Only these CPUs, as in 0,2-5, of a profile that was recorded with -a or -C
+    #[arg(short = 'C', long, value_name = "LIST")]
+    cpu: Option<Cpus>,
 }
 
 impl Selection {
     pub(super) fn filter(&self) -> Filter {
-        let Self { comms, dsos, symbols, pid, tid, .. } = self;
+        let Self { comms, dsos, symbols, pid, tid, cpu, .. } = self;
         Filter {
             comms: comms.clone(),
             dsos: dsos.clone(),
             symbols: symbols.clone(),
             pids: pid.clone(),
             tids: tid.clone(),
+            cpus: cpu.clone(),
         }
     }
 
