@@ -72,6 +72,11 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// Whether it holds a core. That shows only where the store keeps the core itself.
+    pub fn is_core(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry, Entry::Subject { kind: SubjectKind::Core, .. }))
+    }
+
     /// The facts of all files.
     pub fn facts(&self) -> impl Iterator<Item = &Fact> {
         self.entries.iter().filter_map(|entry| match entry {

@@ -85,8 +85,7 @@ impl Store {
 
     /// Whether the newest word on `id` in this store is that it was removed.
     pub(crate) fn is_removed(&self, id: &BuildId) -> Result<bool> {
-        let newest = self.local().newest_mark(&Topic::Removal.about(id.short().as_bytes()))?;
-        Ok(matches!(newest, Some(Mark { claim: Claim::Removal { removed: true, .. }, .. })))
+        is_removed(id, |subject| self.marks(subject))
     }
 
     /// The union of the fragments under `key`, if there are any.
@@ -100,21 +99,16 @@ impl Store {
         Ok(found.then(|| fragments.into_iter().filter_map(content).collect()))
     }
 
-    fn marks(&self, prefix: &Prefix) -> Result<impl Iterator<Item = Mark>> {
+    fn marks(&self, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
         Ok(self.decoded(prefix)?.into_iter().filter_map(|record| match record {
             Record::Mark(mark) => Some(mark),
             _ => None,
         }))
     }
 
-    /// The mark that wins among those about one subject; see [`Topic::about`].
-    pub fn newest_mark(&self, subject: &Prefix) -> Result<Option<Mark>> {
-        Ok(self.marks(subject)?.max())
-    }
-
     /// The profile that has this name.
     pub fn profile(&self, name: &ProfileName) -> Result<Option<Profile>> {
-        Ok(match self.newest_mark(&Topic::Name.about(name.as_str()))? {
+        Ok(match self.marks(&Topic::Name.about(name.as_str()))?.max() {
             Some(Mark { claim: Claim::Name { profile, .. }, .. }) => profile,
             _ => None,
         })
@@ -148,6 +142,15 @@ impl Store {
         }
         Ok(objects)
     }
+}
+
+/// Whether the newest word on `id` is that it was removed. `marks` reads those about one subject.
+pub(crate) fn is_removed<M: Iterator<Item = Mark>>(
+    id: &BuildId,
+    marks: impl FnOnce(&Prefix) -> Result<M>,
+) -> Result<bool> {
+    let newest = marks(&Topic::Removal.about(id.short().as_bytes()))?.max();
+    Ok(matches!(newest, Some(Mark { claim: Claim::Removal { removed: true, .. }, .. })))
 }
 
 pub(crate) fn check_list_size(list: &Blob) -> Result<()> {

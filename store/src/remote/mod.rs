@@ -28,7 +28,7 @@ pub use object::check_object;
 pub(crate) use parallel::in_parallel;
 pub use token::{Token, TokenError};
 pub use transfer::{Compacted, Moved, Naming, Parcel, Watch};
-pub(crate) use transfer::{is_removed, on};
+pub(crate) use transfer::{marks, on};
 
 use crate::{Key, Prefix, Record, Result};
 

@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime};
 use super::survey::Survey;
 use super::usage::{Usage, is_trash};
 use crate::remote::object::base_of;
-use crate::remote::{Listed, Remote, in_parallel, is_removed};
+use crate::remote::{Listed, Remote, in_parallel, marks};
+use crate::store::is_removed;
 use crate::{BuildId, Hash, Key, ManifestKey, Prefix, RawPath, Result};
 
 /// What a store may keep.
@@ -132,7 +133,7 @@ pub(super) fn collect(
 fn confirm_removals(store: &dyn Remote, usage: &mut Usage) -> Result<()> {
     for (prefix, unit) in usage.units.iter_mut().filter(|(_, unit)| unit.removed) {
         let Prefix::FactsOf(id) = prefix else { continue };
-        unit.removed = is_removed(store, id)?;
+        unit.removed = is_removed(id, |subject| marks(store, subject))?;
     }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use buildidfs_store::{Entry, Manifest, ManifestKey, Store, SubjectKind};
+use buildidfs_store::{Entry, Manifest, ManifestKey, Store};
 
 use crate::ingest::core;
 use crate::profile::{Lead, Missing, Need, Places, Profile, take_in, write_portable};
@@ -55,11 +55,7 @@ fn as_core(store: &Store, file: &Profile, places: &Places) -> Result<Option<(Man
             .map(|path| core::take_in(store, path, places).map(|core| (core.key, core.manifest)))
             .transpose();
     };
-    let is_core = |entry: &Entry| matches!(entry, Entry::Subject { kind: SubjectKind::Core, .. });
-    Ok(store
-        .manifest(&key)?
-        .filter(|manifest| manifest.entries.iter().any(is_core))
-        .map(|manifest| (key, manifest)))
+    Ok(store.manifest(&key)?.filter(Manifest::is_core).map(|manifest| (key, manifest)))
 }
 
 /// A debugger needs every file that was mapped.

@@ -97,7 +97,7 @@ pub(crate) fn on(store: &(impl std::fmt::Display + ?Sized), error: Error) -> Err
     }
 }
 
-fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
+pub(crate) fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
     Ok(decoded(store, prefix)?.into_iter().filter_map(|record| match record {
         Record::Mark(mark) => Some(mark),
         _ => None,
@@ -108,12 +108,6 @@ fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mar
 fn newest_marks(store: &dyn Remote, topic: Topic) -> Result<impl Iterator<Item = Mark> + use<>> {
     let in_order: BTreeSet<Mark> = marks(store, &Prefix::Topic(topic))?.collect();
     Ok(in_order.into_iter().map(|mark| (mark.subject(), mark)).collect::<BTreeMap<_, _>>().into_values())
-}
-
-/// Whether the newest word on `id` in a store is that it was removed.
-pub(crate) fn is_removed(store: &dyn Remote, id: &BuildId) -> Result<bool> {
-    let newest = marks(store, &Topic::Removal.about(id.short().as_bytes()))?.max();
-    Ok(matches!(newest, Some(Mark { claim: Claim::Removal { removed: true, .. }, .. })))
 }
 
 /// The ids that were removed from a store, each with the mark that says so.

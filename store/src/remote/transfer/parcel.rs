@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Objects, decoded, is_removed, marks, newest_marks, removals};
+use super::{Objects, decoded, marks, newest_marks, removals};
 use crate::mark::now;
 use crate::remote::{Remote, in_parallel};
+use crate::store::is_removed;
 use crate::{
     Blob, BuildId, Claim, Entry, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
     RawPath, Record, Result, Role, Store, Topic,
@@ -143,7 +144,7 @@ impl Parcel {
 
     /// An id may have been added again since the parcel was begun, so a removal is looked up afresh.
     fn is_removed(&self, id: &BuildId) -> Result<bool> {
-        Ok(self.removed.contains_key(&id.short()) && is_removed(&*self.source, id)?)
+        Ok(self.removed.contains_key(&id.short()) && is_removed(id, |subject| marks(&*self.source, subject))?)
     }
 
     fn filed(&self, id: &BuildId) -> Result<Vec<Fact>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 
 use anyhow::Result;
-use buildidfs_store::{Entry, ManifestKey, ProfileName, SubjectKind};
+use buildidfs_store::{ManifestKey, ProfileName, SubjectKind};
 
 use crate::cli::{Context, Exit};
 use crate::config::Size;
@@ -39,14 +39,10 @@ impl Args {
         let (mut rows, mut out) = (Vec::new(), ui::stdout());
         for (name, (profile, date)) in store.profiles()? {
             let manifest = store.manifest(&profile.manifest)?.unwrap_or_default();
-            let is_core = manifest
-                .entries
-                .iter()
-                .any(|entry| matches!(entry, Entry::Subject { kind: SubjectKind::Core, .. }));
             let date = jiff::Timestamp::try_from(date)?;
             let row = Row {
                 name,
-                kind: if is_core { SubjectKind::Core } else { SubjectKind::Profile },
+                kind: if manifest.is_core() { SubjectKind::Core } else { SubjectKind::Profile },
                 date: format!("{date:.0}"),
                 size: profile.object.size,
                 manifest: profile.manifest,

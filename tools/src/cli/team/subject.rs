@@ -32,10 +32,8 @@ pub(super) fn missing_for(
     name: &ProfileName,
 ) -> Result<Vec<Missing>> {
     let manifest = store.manifest(&stored.manifest)?.unwrap_or_default();
-    let is_core =
-        manifest.entries.iter().any(|entry| matches!(entry, Entry::Subject { kind: SubjectKind::Core, .. }));
     let missed = missed(&manifest);
-    if is_core || missed.is_empty() {
+    if manifest.is_core() || missed.is_empty() {
         return Ok(missed);
     }
     // Only the samples tell which of the missed files matter.
