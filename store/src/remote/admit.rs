@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 
 use super::object::{self, Accept, Form, base_of, in_temp_dir};
-use super::{Remote, in_parallel};
+use super::{Remote, in_parallel, marks};
+use crate::mark::{DAY, now};
 use crate::{
     Blob, BuildId, Bytes, Claim, ElfInfo, Encoding, Error, Fact, Key, Mark, Prefix, Record, Refusal, Result,
     Role,
@@ -47,33 +48,70 @@ pub fn admit(store: &dyn Remote, key: &Key, file: &File) -> Result<bool> {
 
 /// Checks that `store` has what a record names, and that a fact is true.
 pub(super) fn check_record(store: &dyn Remote, key: &Key, record: &Record) -> Result<()> {
-    let present = |blob: &Blob| {
-        let forms = object::forms(store, &blob.hash, Accept::Any)?;
-        forms.first().map(drop).ok_or(Error::Missing(blob.hash))
-    };
+    let present = |blob: &Blob| check_present(store, blob);
     let filed = |fact: &&Fact| match store.read(&Record::Fact((*fact).clone().into()).encode().0, 0..0)? {
         Some(_) => Ok(()),
         None => Err(refused(key, format!("it holds a fact about {} that is not filed", fact.id))),
     };
     let checked = match record {
-        Record::Fact(fact) => {
-            fact.objects().iter().try_for_each(present).and_then(|()| check_elf(store, key, fact))
-        }
+        Record::Fact(fact) => check_fact(store, key, fact),
         Record::Fragment(_, fragment) => {
             let facts: BTreeSet<&Fact> = fragment.facts().collect();
             in_parallel(&Vec::from_iter(facts), filed)
                 .and_then(|_| in_parallel(&Vec::from_iter(fragment.objects()), present))
                 .map(drop)
         }
-        Record::Mark(Mark { claim, .. }) => match claim {
-            Claim::Name { profile: Some(profile), .. } => present(&profile.object),
-            Claim::Name { profile: None, .. } | Claim::Removal { removed: true, .. } => {
-                Err(refused(key, "nothing can be removed from afar"))
-            }
-            Claim::Removal { .. } | Claim::Use { .. } | Claim::Latest { .. } => Ok(()),
-        },
+        Record::Mark(mark) => {
+            check_date(store, key, mark).and_then(|()| check_claim(store, key, &mark.claim))
+        }
     };
     checked.map_err(|error| blame(key, error))
+}
+
+fn check_present(store: &dyn Remote, object: &Blob) -> Result<()> {
+    // The likely forms are found without a listing.
+    for encoding in [Encoding::Pack, Encoding::Raw] {
+        if store.read(&Key::Object(object.hash, encoding), 0..0)?.is_some() {
+            return Ok(());
+        }
+    }
+    object::forms(store, &object.hash, Accept::Any)?.first().map(drop).ok_or(Error::Missing(object.hash))
+}
+
+fn check_fact(store: &dyn Remote, key: &Key, fact: &Fact) -> Result<()> {
+    fact.objects().iter().try_for_each(|object| check_present(store, object))?;
+    if fact.is_list() {
+        in_parallel(&object::read_list(store, &fact.object)?, |file| check_present(store, file))?;
+    }
+    check_elf(store, key, fact)
+}
+
+/// A mark may lie far ahead only to overrule one that does, or else no later one could overrule it.
+fn check_date(store: &dyn Remote, key: &Key, mark: &Mark) -> Result<()> {
+    if mark.time <= horizon() || marks(store, &key.prefix())?.any(|other| other.time >= mark.time - 1) {
+        return Ok(());
+    }
+    Err(refused(key, "it is dated more than a day ahead; check the clocks of both machines"))
+}
+
+/// The latest date that a clock which is merely inexact gives a mark.
+pub(super) fn horizon() -> u64 {
+    now() + DAY
+}
+
+fn check_claim(store: &dyn Remote, key: &Key, claim: &Claim) -> Result<()> {
+    match claim {
+        Claim::Name { profile: Some(profile), .. } => {
+            if store.list(&Prefix::Manifest(profile.manifest))?.is_empty() {
+                return Err(refused(key, format!("its manifest {} is not there", profile.manifest)));
+            }
+            check_present(store, &profile.object)
+        }
+        Claim::Name { profile: None, .. } | Claim::Removal { removed: true, .. } => {
+            Err(refused(key, "nothing can be removed from afar"))
+        }
+        Claim::Removal { .. } | Claim::Use { .. } | Claim::Latest { .. } => Ok(()),
+    }
 }
 
 /// Checks that the object is the ELF file that the fact describes, and belongs under its id.

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::{Listed, Part, Remote};
 use crate::error::Doing;
 use crate::pack::{PackError, Table, span};
+use crate::store::{check_list_size, parse_list};
 use crate::{Blob, Bytes, Encoding, Error, Hash, Key, Prefix, Result};
 
 /// How much is read with a table, in the hope that it holds the first frame.
@@ -262,6 +263,12 @@ pub(crate) fn load(remote: &dyn Remote, hash: &Hash, accept: Accept) -> Result<B
         Form::on(remote, form.key).unpack(&base, &mut |bytes| in_temp_dir(spool.write_all(bytes)))?;
         spooled(spool)
     })
+}
+
+/// The files of a list.
+pub(crate) fn read_list(remote: &dyn Remote, list: &Blob) -> Result<Vec<Blob>> {
+    check_list_size(list)?;
+    Ok(parse_list(list, &load(remote, &list.hash, Accept::Any)?)?.into_values().collect())
 }
 
 /// Checks a form completely, with the base that `remote` has for it.

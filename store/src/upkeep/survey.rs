@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::remote::object::{Accept, load};
+use crate::remote::object::read_list;
 use crate::remote::{Listed, Remote, in_parallel};
-use crate::store::{check_list_size, parse_list};
 use crate::{Blob, Claim, Error, Fact, Hash, Key, Mark, Prefix, Record, Result};
 
 /// What a store held while it was looked at.
@@ -90,10 +89,4 @@ impl Survey {
         }
         newest
     }
-}
-
-fn read_list(store: &dyn Remote, list: &Blob) -> Result<Vec<Blob>> {
-    check_list_size(list)?;
-    let bytes = load(store, &list.hash, Accept::Any)?;
-    Ok(parse_list(list, &bytes)?.into_values().collect())
 }

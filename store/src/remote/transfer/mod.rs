@@ -12,7 +12,7 @@ use std::sync::Mutex;
 pub use compact::Compacted;
 pub use parcel::{Naming, Parcel};
 
-use super::admit::is_foreign_companion;
+use super::admit::{horizon, is_foreign_companion};
 use super::object::base_of;
 use super::{Remote, in_parallel};
 use crate::mark::now;
@@ -119,9 +119,11 @@ fn removals(store: &dyn Remote) -> Result<BTreeMap<BuildId, Mark>> {
     Ok(newest_marks(store, Topic::Removal)?.filter_map(removed).collect())
 }
 
-/// Adds a mark, dated later if it would not otherwise overrule `previous`.
+/// Adds a mark, dated later if it would not otherwise overrule `previous`. A date that lies far
+/// ahead is not carried from one store to another.
 fn put_mark(store: &dyn Remote, mark: Mark, previous: Option<&Mark>) -> Result<()> {
-    let time = mark.time.max(previous.map_or(0, |previous| previous.time.saturating_add(1)));
+    let time = if mark.time > horizon() { now() } else { mark.time };
+    let time = time.max(previous.map_or(0, |previous| previous.time.saturating_add(1)));
     put_record(store, &Record::Mark(Mark { time, ..mark })).map(drop)
 }
 
