@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
+use super::mend::put_over_damage;
 use super::object::{self, Accept, Form, base_of, in_temp_dir};
 use super::{Remote, in_parallel, marks};
 use crate::mark::{DAY, now};
@@ -27,7 +28,7 @@ fn blame(key: &Key, error: Error) -> Error {
 
 /// Publishes a temporary file that nobody writes to any more, if it is what `key` says: an object
 /// with that hash, or a record that is true to its objects. Else the error is [`Error::Refused`].
-/// Says whether the store lacked it.
+/// Says whether the store lacked it, or had it only damaged.
 pub fn admit(store: &dyn Remote, key: &Key, file: &File) -> Result<bool> {
     let bytes = in_temp_dir(Bytes::map(file))?;
     match key {
@@ -43,7 +44,7 @@ pub fn admit(store: &dyn Remote, key: &Key, file: &File) -> Result<bool> {
         }
         _ => check_record(store, key, &Record::decode(key, &bytes).map_err(|error| blame(key, error))?)?,
     }
-    store.put(key, &bytes)
+    put_over_damage(store, key, &bytes)
 }
 
 /// Checks that `store` has what a record names, and that a fact is true.

@@ -159,6 +159,10 @@ impl Remote for Server {
         })
     }
 
+    fn checks_uploads(&self) -> bool {
+        true
+    }
+
     fn delete(&self, _key: &Key) -> Result<()> {
         self.refuse()
     }

@@ -7,6 +7,7 @@ pub(crate) mod debuginfod;
 mod directory;
 mod failure;
 mod http;
+mod mend;
 pub(crate) mod object;
 mod parallel;
 mod s3;
@@ -72,6 +73,11 @@ pub trait Remote: fmt::Display + Send + Sync {
 
     /// Adds a file whole and durably, unless there is one of that name. Says whether it did.
     fn put(&self, key: &Key, bytes: &[u8]) -> Result<bool>;
+
+    /// Whether the other side checks what is put, and lets it take the place of what is damaged.
+    fn checks_uploads(&self) -> bool {
+        false
+    }
 
     /// Deletes a file, if it is there.
     fn delete(&self, key: &Key) -> Result<()>;

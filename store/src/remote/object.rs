@@ -257,12 +257,15 @@ pub(super) fn in_temp_dir<T>(result: io::Result<T>) -> Result<T> {
 
 /// All bytes of an object.
 pub(crate) fn load(remote: &dyn Remote, hash: &Hash, accept: Accept) -> Result<Bytes> {
-    first_sound(hash, forms(remote, hash, accept)?, |form| {
-        let mut spool = spool();
-        let base = |base: &Blob| load(remote, &base.hash, Accept::Standalone).map(Arc::new);
-        Form::on(remote, form.key).unpack(&base, &mut |bytes| in_temp_dir(spool.write_all(bytes)))?;
-        spooled(spool)
-    })
+    first_sound(hash, forms(remote, hash, accept)?, |form| load_form(remote, form.key))
+}
+
+/// All bytes of an object, from one of its forms.
+pub(super) fn load_form(remote: &dyn Remote, key: Key) -> Result<Bytes> {
+    let mut spool = spool();
+    let base = |base: &Blob| load(remote, &base.hash, Accept::Standalone).map(Arc::new);
+    Form::on(remote, key).unpack(&base, &mut |bytes| in_temp_dir(spool.write_all(bytes)))?;
+    spooled(spool)
 }
 
 /// The files of a list.

@@ -33,10 +33,9 @@ pub(super) async fn put(
 ) -> Result<StatusCode, Problem> {
     let (key, limits): (Key, _) = (key.parse()?, app.server.limits);
     let limit = if let Key::Object(..) = key { limits.upload } else { limits.upload.min(Record::MAX_SIZE) };
-    let too_large = request.body().size_hint().lower() > limit;
-    if too_large || app.blocking(move |app| Ok(app.server.files.read(&key, 0..0)?.is_some())).await? {
+    if request.body().size_hint().lower() > limit {
         decline(request, &limits).await;
-        return if too_large { Err(over(limit)) } else { Ok(StatusCode::NO_CONTENT) };
+        return Err(over(limit));
     }
 
     let file = receive(&app, request, limit).await?;

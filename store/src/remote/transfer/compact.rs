@@ -63,7 +63,7 @@ impl Store {
                 tally.object(object, &form.key, form.size);
             }
         }
-        Packer { store, remote: &*files, tally, may_vanish: true }
+        Packer { store, remote: &*files, tally, may_vanish: true, repairs: false }
             .pack_all(&objects, |key| replace_loose(&*files, key).map(drop))?;
 
         let done = tally.total();

@@ -13,6 +13,7 @@ pub use compact::Compacted;
 pub use parcel::{Naming, Parcel};
 
 use super::admit::{horizon, is_foreign_companion};
+use super::mend::{damaged_forms, put_over_damage};
 use super::object::base_of;
 use super::{Remote, in_parallel};
 use crate::mark::now;
@@ -159,6 +160,13 @@ fn lacking(store: &dyn Remote, objects: &Objects, everything: bool) -> Result<Ob
 }
 
 impl Parcel {
+    /// The damaged forms that `store` has of `objects`, if the parcel is to repair them.
+    fn damaged(&self, store: &dyn Remote, objects: &Objects) -> Result<BTreeMap<Blob, Vec<Key>>> {
+        let objects = Vec::from_iter(objects.keys().filter(|_| self.repairs));
+        let found = in_parallel(&objects, |object| Ok((**object, damaged_forms(store, &object.hash)?)))?;
+        Ok(found.into_iter().filter(|(_, forms)| !forms.is_empty()).collect())
+    }
+
     /// Gives `store`, which has the objects, the records: each kind before the kinds that refer to it.
     fn deliver(
         &self,
@@ -168,7 +176,14 @@ impl Parcel {
     ) -> Result<()> {
         self.claim(store)?;
         let groups = self.records.keys().map(Key::prefix).collect();
-        let held = keys(store, groups, &[Prefix::Facts, Prefix::Manifests], self.everything)?;
+        let mut held = keys(store, groups, &[Prefix::Facts, Prefix::Manifests], self.everything)?;
+        if self.repairs {
+            let is_sound = |(key, record): &(&Key, &Record)| {
+                let stored = store.read(key, 0..Record::MAX_SIZE + 1)?;
+                Ok(stored.filter(|stored| stored.bytes == record.encode().1).map(|_| **key))
+            };
+            held = in_parallel(&Vec::from_iter(&self.records), is_sound)?.into_iter().flatten().collect();
+        }
         let mut stages = [const { Vec::new() }; 4];
         for (key, record) in self.records.iter().filter(|(key, _)| !held.contains(key)) {
             let stage = match record {
@@ -181,7 +196,9 @@ impl Parcel {
         }
         for stage in stages {
             let new = in_parallel(&stage, |(key, record)| {
-                check(key, record).and_then(|()| put_record(store, record))
+                check(key, record)?;
+                let (key, bytes) = record.encode();
+                if self.repairs { put_over_damage(store, &key, &bytes) } else { store.put(&key, &bytes) }
             })?;
             lock(&tally.moved).records += new.into_iter().filter(|new| *new).count() as u64;
         }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::{Objects, Tally, marks, put_mark};
 use crate::mark::now;
 use crate::pack::Table;
-use crate::remote::object::{self, Accept, in_temp_dir, spool, spooled};
-use crate::remote::{Remote, in_parallel};
+use crate::remote::mend::put_over_damage;
+use crate::remote::object::{in_temp_dir, load_form, spool, spooled};
+use crate::remote::{Remote, check_object, in_parallel};
 use crate::{Blob, Bytes, Claim, Encoding, Error, Key, Mark, RawPath, Result, Store, Topic, pack};
 
 /// A smaller object is not worth the requests that finding and reading a base takes.
@@ -18,6 +19,8 @@ pub(super) struct Packer<'a> {
     pub(super) tally: &'a Tally<'a>,
     /// Whether an object that gc has deleted meanwhile is passed over, instead of being an error.
     pub(super) may_vanish: bool,
+    /// Whether a pack takes the place of the damaged forms of its object.
+    pub(super) repairs: bool,
 }
 
 /// An object that the remote has as a pack.
@@ -79,17 +82,12 @@ impl Packer<'_> {
             if table.base().is_some() && against.is_some_and(|base| table.pack_size() > base.packed / 2) {
                 (table, bytes) = packed(&content, None)?;
             }
-            if table.object() != *object {
-                return Err(Error::damaged(
-                    format!("object {}", object.hash),
-                    "it changed while it was read",
-                ));
+            let mut stored_as = self.put(object, &table, &bytes);
+            if stored_as.is_err() && table.base().is_some_and(|base| self.is_unsound(&base)) {
+                (table, bytes) = packed(&content, None)?;
+                stored_as = self.put(object, &table, &bytes);
             }
-            let key = Key::Object(
-                object.hash,
-                table.base().map_or(Encoding::Pack, |base| Encoding::Delta(base.hash)),
-            );
-            self.remote.put(&key, &bytes)?;
+            let key = stored_as?;
             if let Some(line) = line.filter(|_| table.base().is_none()) {
                 let claim = Claim::Latest { program: line.clone(), object: *object };
                 put_mark(self.remote, Mark { time: now(), claim }, latest.as_ref())?;
@@ -108,18 +106,35 @@ impl Packer<'_> {
     /// The build that a mark names, if the remote has a sound pack of it.
     fn base(&self, mark: &Mark) -> Result<Option<Base>> {
         let Claim::Latest { object, .. } = mark.claim else { return Ok(None) };
-        let Some(head) = self.remote.read(&Key::Object(object.hash, Encoding::Pack), 0..0)? else {
-            return Ok(None);
+        let key = Key::Object(object.hash, Encoding::Pack);
+        let Some(head) = self.remote.read(&key, 0..0)? else { return Ok(None) };
+        let content = match self.store.open_blob(&object).and_then(|reader| reader.map()) {
+            // A server reads the base itself, and refuses a delta against a damaged one.
+            Ok(content) if self.remote.checks_uploads() => Ok(content),
+            Ok(content) => check_object(self.remote, &key).map(|_| content),
+            Err(_) => load_form(self.remote, key),
         };
-        let content = unless_damaged(base_content(self.store, self.remote, &object))?;
-        Ok(content.map(|content| Base { object, content, packed: head.total }))
+        Ok(unless_damaged(content)?.map(|content| Base { object, content, packed: head.total }))
     }
-}
 
-/// The bytes of a base, from `store` if it has them, and else from `remote`.
-pub(super) fn base_content(store: &Store, remote: &dyn Remote, base: &Blob) -> Result<Bytes> {
-    let local = store.open_blob(base).and_then(|reader| reader.map());
-    local.or_else(|_| object::load(remote, &base.hash, Accept::Standalone))
+    /// Whether the remote's pack of `base` is damaged or gone.
+    fn is_unsound(&self, base: &Blob) -> bool {
+        matches!(unless_damaged(check_object(self.remote, &Key::Object(base.hash, Encoding::Pack))), Ok(None))
+    }
+
+    fn put(&self, object: &Blob, table: &Table, bytes: &[u8]) -> Result<Key> {
+        if table.object() != *object {
+            return Err(Error::damaged(format!("object {}", object.hash), "it changed while it was read"));
+        }
+        let key =
+            Key::Object(object.hash, table.base().map_or(Encoding::Pack, |base| Encoding::Delta(base.hash)));
+        let put = if self.repairs {
+            put_over_damage(self.remote, &key, bytes)
+        } else {
+            self.remote.put(&key, bytes)
+        };
+        put.map(|_| key)
+    }
 }
 
 /// Damage to a base or its mark only costs a delta.

@@ -31,6 +31,8 @@ pub struct Parcel {
     pub(super) names: BTreeMap<ProfileName, (Mark, Naming)>,
     /// Whether the whole store travels.
     pub(super) everything: bool,
+    /// Whether what the other side has is checked, and replaced if it is damaged.
+    pub(super) repairs: bool,
     removed: BTreeMap<BuildId, Mark>,
 }
 
@@ -39,7 +41,13 @@ impl Parcel {
     pub fn new(source: Arc<dyn Remote>) -> Result<Self> {
         let removed = removals(&*source)?;
         let (records, manifests, names) = Default::default();
-        Ok(Self { source, records, manifests, names, everything: false, removed })
+        Ok(Self { source, records, manifests, names, everything: false, repairs: false, removed })
+    }
+
+    /// Has the transfer read what the other side holds of the parcel, and replace what is damaged.
+    #[must_use]
+    pub fn repairing(self, repairs: bool) -> Self {
+        Self { repairs, ..self }
     }
 
     /// Adds every file of a build-id. Says whether the source has any.

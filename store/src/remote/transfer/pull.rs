@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 
-use super::packer::base_content;
 use super::{Moved, Objects, Parcel, Tally, Watch, lacking};
 use crate::error::Doing;
 use crate::remote::admit::check_record;
-use crate::remote::object::{Accept, Form, base_of, first_sound, forms};
+use crate::remote::object::{Accept, Form, base_of, first_sound, forms, load};
 use crate::remote::{Listed, Remote, in_parallel};
 use crate::{Blob, Bytes, Encoding, Error, Key, Result, Store, lock};
 
@@ -22,9 +21,15 @@ impl Store {
         let fetch = |objects: &Objects| {
             store.fetch_all(&*parcel.source, &lacking(&*files, objects, parcel.everything)?, &tally)
         };
+        let clear = |objects: &Objects| {
+            parcel.damaged(&*files, objects)?.values().flatten().try_for_each(|form| files.delete(form))
+        };
         let mut objects = parcel.objects();
+        clear(&objects)?;
         fetch(&objects)?;
-        objects.extend(parcel.listed(&store)?);
+        let listed = parcel.listed(&store)?;
+        clear(&listed)?;
+        objects.extend(listed);
         fetch(&objects)?;
         let fetched = tally.total().objects;
         lock(&tally.moved).present = (objects.len() as u64).saturating_sub(fetched);
@@ -51,7 +56,7 @@ impl Store {
             let last = RefCell::new(None::<(Blob, Arc<Bytes>)>);
             let base = |base: &Blob| {
                 let kept = last.take().filter(|(kept, _)| kept == base).map(|(_, content)| Ok(content));
-                let content = kept.unwrap_or_else(|| base_content(self, remote, base).map(Arc::new))?;
+                let content = kept.unwrap_or_else(|| self.base_content(remote, base).map(Arc::new))?;
                 last.replace(Some((*base, content.clone())));
                 Ok(content)
             };
@@ -65,6 +70,12 @@ impl Store {
         };
         in_parallel(&alone, fetch_group)?;
         in_parallel(&Vec::from_iter(by_base.into_values()), fetch_group).map(drop)
+    }
+
+    /// The bytes of a base, from this store if it has them, and else from `remote`.
+    fn base_content(&self, remote: &dyn Remote, base: &Blob) -> Result<Bytes> {
+        let local = self.open_blob(base).and_then(|reader| reader.map());
+        local.or_else(|_| load(remote, &base.hash, Accept::Standalone))
     }
 
     /// Makes a remote's form of `object` a raw object here.

@@ -11,12 +11,15 @@ impl Store {
     pub fn push(&self, parcel: Parcel, remote: &dyn Remote, watch: &dyn Watch) -> Result<Moved> {
         let parcel = parcel.without_unnamed_subjects();
         let (store, tally) = (&self.local(), &Tally::new(watch));
-        let packer = Packer { store, remote, tally, may_vanish: false };
+        let packer = Packer { store, remote, tally, may_vanish: false, repairs: parcel.repairs };
         let mut objects = parcel.listed(store)?;
         objects.extend(parcel.objects());
 
+        // A damaged object may be the base of others, so it is replaced first, and by no delta.
+        let damaged = parcel.damaged(remote, &objects)?;
+        packer.pack_all(&damaged.keys().map(|object| (*object, None)).collect(), |_| Ok(()))?;
         let lacked = lacking(remote, &objects, parcel.everything)?;
-        lock(&tally.moved).present = (objects.len() - lacked.len()) as u64;
+        lock(&tally.moved).present = (objects.len() - lacked.len()).saturating_sub(damaged.len()) as u64;
         packer.pack_all(&lacked, |_| Ok(()))?;
         parcel.deliver(remote, tally, |_, _| Ok(()))?;
         // Until the records were in place, gc was free to take the objects.

@@ -41,7 +41,7 @@ fn advice(finding: &Finding) -> (&'static str, &'static str) {
     match finding.problem {
         Problem::DamagedObject => (
             "damaged-object",
-            "add, pull or push the good file again; if there is none, run `buildidfs verify --repair`",
+            "add the good file again, or pull or push it with --repair; if there is none, run `buildidfs verify --repair`",
         ),
         Problem::DamagedRecord => {
             ("damaged-record", "run `buildidfs verify --repair`, then add the file or profile again")

@@ -52,7 +52,7 @@ fn id_of(path: &Path) -> Result<BuildId> {
 
 fn from_store(selection: &Selection, store: &Store) -> Result<(Chosen, Moved)> {
     let remote = selection.address()?.connect()?;
-    let mut parcel = Parcel::new(remote.clone())?;
+    let mut parcel = Parcel::new(remote.clone())?.repairing(selection.repair);
     let chosen = selection.choose(&mut parcel, &*remote)?;
     for file in &chosen.files {
         let id = id_of(file)?;
@@ -72,6 +72,10 @@ fn from_debuginfod(selection: &Selection, store: &Store) -> Result<(Chosen, Move
     let (server, mut chosen, mut named) = (&selection.address()?, Chosen::default(), BTreeSet::new());
     let by_id = || Usage("a debuginfod server lists nothing; name files, or whole build-ids".into());
     ensure!(!selection.all, by_id());
+    ensure!(
+        !selection.repair,
+        Usage("a debuginfod server has no hashes; run `buildidfs verify --repair`, then pull".into())
+    );
     for word in &selection.what {
         if !chosen.add_path(word) {
             named.insert(word.to_str().and_then(|text| text.parse().ok()).ok_or_else(by_id)?);

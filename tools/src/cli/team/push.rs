@@ -39,7 +39,7 @@ impl Args {
     pub(super) fn run(self, context: &Context) -> Result<Exit> {
         let selection = self.selection.or_default()?;
         let (store, places) = (context.local_store()?, context.places(&self.sources)?);
-        let mut parcel = Parcel::new(store.files())?;
+        let mut parcel = Parcel::new(store.files())?.repairing(selection.repair);
         let chosen = selection.choose(&mut parcel, &*store.files())?;
         if self.name.is_some() && chosen.subjects.len() + chosen.names.len() != 1 {
             bail!(Usage("--name needs exactly one profile or core among what is pushed".into()));

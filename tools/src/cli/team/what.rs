@@ -29,6 +29,9 @@ pub(super) struct Selection {
     /// With --all, the named profiles and cores too; else, take a name from the profile that has it there
     #[arg(long)]
     names: bool,
+    /// Also read what the other side has already, and replace what is damaged
+    #[arg(long)]
+    pub(super) repair: bool,
     /// Print what was moved as JSON
     #[arg(long)]
     pub(super) json: bool,
