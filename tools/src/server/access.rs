@@ -10,6 +10,7 @@ use buildidfs_store::Hash;
 use buildidfs_store::remote::Token;
 use subtle::{Choice, ConstantTimeEq};
 
+use super::paced::Progress;
 use super::{App, Problem, upload};
 
 /// The tokens that are accepted, as hashes: so comparing takes the same time whatever their length.
@@ -27,7 +28,8 @@ impl Access {
         Self { readers: hashes(readers), writers: hashes(writers), public }
     }
 
-    fn check(&self, method: &Method, headers: &HeaderMap) -> Result<(), Problem> {
+    /// Lets a request pass, and says whether it has a token that is known.
+    fn check(&self, method: &Method, headers: &HeaderMap) -> Result<bool, Problem> {
         let given = bearer(headers).map(Hash::of);
         let among = |known: &[Hash]| {
             let same = |given: Hash| {
@@ -38,7 +40,7 @@ impl Access {
         let (reader, writer) = (among(&self.readers), among(&self.writers));
         let reading = matches!(*method, Method::GET | Method::HEAD);
         Err(match given {
-            _ if writer || (reading && (reader || self.public)) => return Ok(()),
+            _ if writer || (reading && (reader || self.public)) => return Ok(reader || writer),
             _ if !reading && self.writers.is_empty() => {
                 Problem::new(StatusCode::FORBIDDEN, "this server has no write tokens")
             }
@@ -59,9 +61,15 @@ pub(super) async fn guard(
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    if let Err(problem) = app.server.access.check(request.method(), request.headers()) {
-        upload::decline(request, &app.server.limits).await;
-        return Err(problem);
+    match app.server.access.check(request.method(), request.headers()) {
+        Ok(known) => {
+            // It makes no progress while it waits for the server, which is no reason to close it.
+            let _spared = request.extensions().get::<Progress>().filter(|_| known).map(Progress::spare);
+            Ok(next.run(request).await)
+        }
+        Err(problem) => {
+            upload::decline(request, &app.server.limits).await;
+            Err(problem)
+        }
     }
-    Ok(next.run(request).await)
 }

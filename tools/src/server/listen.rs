@@ -13,6 +13,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use rustix::io::Errno;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -64,14 +65,18 @@ pub(super) async fn accept(
                 open.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
             }
             accepted = listener.accept() => {
-                let Ok((socket, peer)) = accepted else {
-                    // Most likely out of descriptors.
-                    close_idlest(&mut open);
-                    tokio::time::sleep(Duration::from_millis(10)).await;
-                    continue;
+                let (socket, peer) = match accepted {
+                    Ok(accepted) => accepted,
+                    Err(error) => {
+                        if is_shortage(&error) {
+                            close_idlest(&mut open);
+                        }
+                        tokio::time::sleep(Duration::from_millis(10)).await;
+                        continue;
+                    }
                 };
-                if open.len() >= limits.connections {
-                    close_idlest(&mut open);
+                if open.len() >= limits.connections && !close_idlest(&mut open) {
+                    continue;
                 }
                 let progress = Progress::new();
                 let client = Client {
@@ -94,12 +99,16 @@ pub(super) async fn accept(
     }
 }
 
-/// Makes room by closing the connection that has gone longest without progress.
-fn close_idlest(open: &mut HashMap<Id, (AbortHandle, Progress)>) {
-    let idlest = open.iter().min_by_key(|(_, (_, progress))| progress.last()).map(|(&id, _)| id);
-    if let Some((task, _)) = idlest.and_then(|id| open.remove(&id)) {
-        task.abort();
-    }
+/// Whether closing a connection would help. Other errors concern only the one that was to be accepted.
+fn is_shortage(error: &std::io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM))
+}
+
+/// Makes room by closing the connection that has gone longest without progress, unless all are spared.
+fn close_idlest(open: &mut HashMap<Id, (AbortHandle, Progress)>) -> bool {
+    let idle = open.iter().filter_map(|(&id, (_, progress))| Some((progress.last()?, id)));
+    let idlest = idle.min_by_key(|(last, _)| *last).and_then(|(_, id)| open.remove(&id));
+    idlest.map(|(task, _)| task.abort()).is_some()
 }
 
 struct Client {
@@ -125,6 +134,7 @@ impl Client {
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             self.progress.made();
             request.extensions_mut().insert(self.peer);
+            request.extensions_mut().insert(self.progress.clone());
             routes.call(request)
         });
         let connection = hyper::server::conn::http1::Builder::new()
@@ -134,5 +144,16 @@ impl Client {
             .serve_connection(TokioIo::new(stream), service);
         // A connection that breaks is the client's affair.
         let _ = self.shutdown.watch(connection).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shortage_costs_another_connection() {
+        let errors = [Errno::MFILE, Errno::NOBUFS, Errno::CONNABORTED, Errno::PROTO, Errno::PERM];
+        assert_eq!(errors.map(|error| is_shortage(&error.into())), [true, true, false, false, false]);
     }
 }

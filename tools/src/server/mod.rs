@@ -60,7 +60,8 @@ struct App {
     server: Server,
     hot: hot::Hot,
     listings: Arc<Semaphore>,
-    checks: Semaphore,
+    checks: Arc<Semaphore>,
+    spool: upload::Spool,
 }
 
 impl App {
@@ -105,8 +106,14 @@ impl Server {
     }
 
     fn routes(self) -> Router {
-        let (listings, checks) = (Arc::new(Semaphore::new(LISTINGS)), Semaphore::new(CHECKS));
-        let app = Arc::new(App { server: self, hot: hot::Hot::default(), listings, checks });
+        let (listings, checks) = (Arc::new(Semaphore::new(LISTINGS)), Arc::new(Semaphore::new(CHECKS)));
+        let app = Arc::new(App {
+            server: self,
+            hot: hot::Hot::default(),
+            listings,
+            checks,
+            spool: upload::Spool::new(),
+        });
         Router::new()
             .route("/buildid/{*request}", get(debuginfod::get))
             .route("/v1/list/{*prefix}", get(files::list))

@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -16,7 +16,23 @@ pub(super) const STEP: usize = 16 << 10;
 
 /// When a connection last made progress, as a place in the order of all connections' progress.
 #[derive(Clone)]
-pub(super) struct Progress(Arc<AtomicU64>);
+pub(super) struct Progress(Arc<State>);
+
+#[derive(Default)]
+struct State {
+    last: AtomicU64,
+    spared: AtomicBool,
+}
+
+/// Keeps a connection from being closed to make room, until it is dropped.
+pub(super) struct Spared(Progress);
+
+impl Drop for Spared {
+    fn drop(&mut self) {
+        self.0.made();
+        self.0.0.spared.store(false, Relaxed);
+    }
+}
 
 impl Progress {
     pub(super) fn new() -> Self {
@@ -27,11 +43,17 @@ impl Progress {
 
     pub(super) fn made(&self) {
         static CLOCK: AtomicU64 = AtomicU64::new(0);
-        self.0.store(CLOCK.fetch_add(1, Relaxed), Relaxed);
+        self.0.last.store(CLOCK.fetch_add(1, Relaxed), Relaxed);
     }
 
-    pub(super) fn last(&self) -> u64 {
-        self.0.load(Relaxed)
+    pub(super) fn spare(&self) -> Spared {
+        self.0.spared.store(true, Relaxed);
+        Spared(self.clone())
+    }
+
+    /// None while the connection is spared.
+    pub(super) fn last(&self) -> Option<u64> {
+        (!self.0.spared.load(Relaxed)).then(|| self.0.last.load(Relaxed))
     }
 }
 

@@ -11,6 +11,7 @@ use buildidfs_store::remote::admit;
 use buildidfs_store::{Error, Key, Record};
 use futures_util::StreamExt;
 use indicatif::HumanBytes;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::paced::STEP;
@@ -18,6 +19,24 @@ use super::{App, Limits, Problem};
 
 /// How much of an upload is held in memory between writes.
 const BUFFER: usize = 256 << 10;
+
+/// The room for uploads that are not published yet: four of the largest size.
+pub(super) struct Spool(Arc<Semaphore>);
+
+impl Spool {
+    /// The room is counted in this many parts of the largest upload.
+    const PARTS: u64 = 1 << 16;
+
+    pub(super) fn new() -> Self {
+        Self(Semaphore::new(4 * Self::PARTS as usize).into())
+    }
+
+    /// Waits for room, as long as the server's patience lasts.
+    async fn reserve(&self, bytes: u64, limits: &Limits) -> Option<OwnedSemaphorePermit> {
+        let parts = (u128::from(bytes) * u128::from(Self::PARTS)).div_ceil(limits.upload.max(1).into());
+        timeout(limits.patience, self.0.clone().acquire_many_owned(parts as u32)).await.ok()?.ok()
+    }
+}
 
 /// Reads a small body that is not wanted. Closing on unread bytes could lose the client its answer.
 pub(super) async fn decline(request: Request, limits: &Limits) {
@@ -38,9 +57,19 @@ pub(super) async fn put(
         return Err(over(limit));
     }
 
+    let length = request.body().size_hint().exact().unwrap_or(limit);
+    let Some(room) = app.spool.reserve(length, &limits).await else {
+        decline(request, &limits).await;
+        return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "too many uploads are under way"));
+    };
     let file = receive(&app, request, limit).await?;
-    let _turn = app.checks.acquire().await.map_err(Problem::internal)?;
-    let new = app.blocking(move |app| Ok(admit(&*app.server.files, &key, &file)?)).await?;
+    let turn = app.checks.clone().acquire_owned().await.map_err(Problem::internal)?;
+    let check = move |app: &App| {
+        // The check goes on if the client leaves, and so must count until it ends.
+        let _held = (room, turn);
+        Ok(admit(&*app.server.files, &key, &file)?)
+    };
+    let new = app.blocking(check).await?;
     app.server.store.forget(&key.prefix());
     Ok(if new { StatusCode::CREATED } else { StatusCode::NO_CONTENT })
 }
