@@ -9,6 +9,7 @@ mod memo;
 mod open;
 mod read_ahead;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use lookup::Ask;
@@ -27,6 +28,8 @@ struct Remotes {
     answers: lookup::Answers,
     objects: open::Objects,
     cache: Arc<cache::FrameCache>,
+    /// The room for loose objects, in a store that has none of its own. Elsewhere gc looks after them.
+    loose: Option<u64>,
 }
 
 impl Store {
@@ -36,6 +39,16 @@ impl Store {
     /// The same store, which asks `remotes` for what it lacks, and keeps the frames that it reads
     /// from them within `budget` bytes. Nothing is contacted yet.
     pub fn with_remotes(&self, remotes: &[Address], budget: Option<u64>) -> Result<Self> {
+        self.consulting(remotes, budget.unwrap_or(Self::FRAME_BUDGET), None)
+    }
+
+    /// A store at `root` that is only a cache of `remotes`, and may delete any object in it. Half of
+    /// `budget` is for frames, and half for loose objects; the last of those stays whatever its size.
+    pub fn cache_of(remotes: &[Address], root: &Path, budget: u64) -> Result<Self> {
+        Self::at(root)?.consulting(remotes, budget / 2, Some(budget / 2))
+    }
+
+    fn consulting(&self, remotes: &[Address], frames: u64, loose: Option<u64>) -> Result<Self> {
         let (mut stores, mut debuginfods) = (Vec::new(), Vec::new());
         for (index, address) in remotes.iter().enumerate() {
             match &address.0 {
@@ -49,9 +62,15 @@ impl Store {
                 _ => stores.push(Arc::new(guarded::Guarded::new(address)?)),
             }
         }
-        let cache = Arc::new(cache::FrameCache::new(self.disk.clone(), budget.unwrap_or(Self::FRAME_BUDGET)));
-        let state =
-            Remotes { stores, debuginfods, answers: Default::default(), objects: Default::default(), cache };
+        let cache = Arc::new(cache::FrameCache::new(self.disk.clone(), frames));
+        let state = Remotes {
+            stores,
+            debuginfods,
+            answers: Default::default(),
+            objects: Default::default(),
+            cache,
+            loose,
+        };
         Ok(Self { fetch: State((!remotes.is_empty()).then(|| state.into())), ..self.clone() })
     }
 

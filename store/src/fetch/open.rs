@@ -184,23 +184,39 @@ impl Store {
         Ok(Opened::Packed(lazy))
     }
 
+    /// Deletes the objects that were fetched longest ago, but not `wanted`, until the rest fit in `room`.
+    fn trim_loose(&self, room: u64, wanted: &Blob) -> Result<()> {
+        let mut files = self.files().list(&Prefix::Objects)?;
+        files.retain(|file| file.key.hash() != wanted.hash);
+        files.sort_by_key(|file| std::cmp::Reverse(file.modified));
+        let mut used = wanted.size;
+        files.iter().try_for_each(|file| {
+            used += file.size;
+            if used > room { self.disk.remove(&file.key) } else { Ok(()) }
+        })
+    }
+
     /// Finds an object on one remote. A pack is the likeliest form, and is tried without a listing.
     fn find(&self, remotes: &Remotes, index: usize, object: &Blob, accept: Accept) -> Result<Found> {
         let remote = &remotes.stores[index];
         let open = |key: Key| {
             let form = Form::on(remote.clone(), key);
             if encoding_of(&key) == Some(Encoding::Raw) {
-                return self
-                    .fetch_whole(form, object, &|base| Err(Error::Missing(base.hash)))
-                    .map(|()| Found::Fetched);
+                self.fetch_whole(form, object, &|base| Err(Error::Missing(base.hash)))?;
+                remotes.loose.map(|room| self.trim_loose(room, object)).transpose()?;
+                return Ok(Found::Fetched);
             }
             Ok(Found::Packed(form.into_pack(object.size)?.of_size(object.size)?.into()))
         };
-        let slot = remotes.objects.found.slot((index, *object, accept));
-        if let Some(found @ Found::Packed(_)) = slot.last() {
-            return Ok(found);
+        let (found, question) = (&remotes.objects.found, (index, *object, accept));
+        match found.slot(question).last() {
+            Some(packed @ Found::Packed(_)) => return Ok(packed),
+            Some(Found::Fetched) if !self.disk.path(&Key::Object(object.hash, Encoding::Raw)).exists() => {
+                found.forget(&question);
+            }
+            _ => {}
         }
-        slot.get(|| {
+        found.slot(question).get(|| {
             let likeliest = Key::Object(object.hash, Encoding::Pack);
             let guess = Form::at(remote.clone(), likeliest).into_pack(object.size);
             first_sound(&object.hash, [Some(guess), None], |guess| match guess {

@@ -108,7 +108,7 @@ impl Args {
                     let files = address.create()?;
                     let cache =
                         cache.insert(tempfile::tempdir().context("cannot make a temporary directory")?);
-                    (files, Store::at(cache.path().join("cache"))?.with_remotes(&named, Some(CACHE))?)
+                    (files, Store::cache_of(&named, &cache.path().join("cache"), CACHE)?)
                 }
             },
             _ => return Err(Usage("a server serves one store; name only that one".into()).into()),
