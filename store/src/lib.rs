@@ -57,7 +57,7 @@ pub use mark::{BadName, Claim, Mark, Profile, ProfileName, Topic};
 pub use object::Reader;
 pub use open::open_regular;
 pub use record::Record;
-pub use store::Store;
+pub use store::{Revision, Store};
 pub use text::{RawPath, printable, printable_path};
 pub use writer::Writer;
 

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::disk::Disk;
+use crate::error::if_present;
 use crate::object::Verified;
+use crate::seen::Identity;
 use crate::{
     Blob, BuildId, Claim, Error, Fact, FileList, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
     Record, Result, Topic, Writer, fetch,
@@ -21,6 +23,13 @@ pub struct Store {
     pub(crate) disk: Arc<Disk>,
     pub(crate) verified: Arc<Verified>,
     pub(crate) fetch: fetch::State,
+}
+
+/// The state of one id's records. While it stays equal, so do the id's [facts](Store::facts).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Revision {
+    facts: Identity,
+    removals: Option<Identity>,
 }
 
 impl Store {
@@ -71,6 +80,20 @@ impl Store {
             }
         }
         Ok(Vec::new())
+    }
+
+    /// The revision of `id`, from two `stat` calls, which only a local filesystem answers afresh.
+    /// None if they cannot tell: the id is absent, has just changed, or may be filed elsewhere too.
+    pub fn revision(&self, id: &BuildId) -> Option<Revision> {
+        if self.has_remotes() || id.unpadded().next().is_some() {
+            return None;
+        }
+        let stat = |prefix: Prefix| self.root().join(prefix.to_string()).metadata();
+        let removals = match if_present(stat(Topic::Removal.about(id.short().as_bytes()))).ok()? {
+            Some(stat) => Some(Identity::of(&stat)?),
+            None => None,
+        };
+        Some(Revision { facts: Identity::of(&stat(Prefix::FactsOf(*id)).ok()?)?, removals })
     }
 
     /// The short forms of the local ids whose first byte is `shard`, in order. It reads no

@@ -12,7 +12,7 @@ mod problem;
 mod range;
 mod upload;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -59,9 +59,14 @@ pub(crate) struct Server {
 struct App {
     server: Server,
     hot: hot::Hot,
+    recent: debuginfod::Recent,
     listings: Arc<Semaphore>,
     checks: Arc<Semaphore>,
     spool: upload::Spool,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl App {
@@ -107,13 +112,17 @@ impl Server {
 
     fn routes(self) -> Router {
         let (listings, checks) = (Arc::new(Semaphore::new(LISTINGS)), Arc::new(Semaphore::new(CHECKS)));
+        let recent = debuginfod::Recent::new(&self.store);
         let app = Arc::new(App {
             server: self,
             hot: hot::Hot::default(),
+            recent,
             listings,
             checks,
             spool: upload::Spool::new(),
         });
+        let kept = app.clone();
+        tokio::spawn(async move { kept.hot.keep_unmapping().await });
         Router::new()
             .route("/buildid/{*request}", get(debuginfod::get))
             .route("/v1/list/{*prefix}", get(files::list))
