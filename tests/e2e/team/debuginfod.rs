@@ -1,8 +1,10 @@
 //! The debuginfod protocol, as a server and as a client.
 
+use buildidfs_store::{Blob, Claim, Store};
+
 use super::servers::{Canned, Debuginfod, READER, Server, agent, get};
 use super::{damage, files, program};
-use crate::support::{Run, Sandbox, build_id, versions};
+use crate::support::{Run, Sandbox, build_id, versions, wait_until};
 
 /// Builds `app` from a source with an awkward path, and splits `app.debug` off it.
 const BUILD: &str = "mkdir -p out 'my src'; cp $FIXTURES/spin.c 'my src'
@@ -87,6 +89,61 @@ fn ranges_are_exact_in_every_form_and_damage_is_never_sent() {
         assert!(ask(&build.id, "bytes=0-").is_none_or(|(status, _)| status == 500));
     }
     assert!(server.process.stderr().contains("is damaged"));
+}
+
+#[test]
+fn a_file_is_answered_from_memory_only_while_its_id_stands_for_it() {
+    let (server, builder) = (Server::start(&["--public"]), Sandbox::new());
+    let (build, store) = (program(&builder, "app", "hot", 0), Store::at(server.machine.store()).unwrap());
+    let (id, url) = (build.id.parse().unwrap(), format!("{}/buildid/{}/executable", server.url, build.id));
+    let ask = |range| get(&agent(), &url, &[("Range", range)]).unwrap();
+    let serves = |bytes: &[u8]| {
+        assert!(ask("") == (200, bytes.into()));
+        wait_until("the id has settled", || store.revision(&id).is_some());
+        assert!(ask("") == (200, bytes.into()) && ask("bytes=5-") == (206, bytes[5..].into()));
+    };
+    builder.sh("strip app -o stripped").ok();
+    builder.buildidfs(&["push", &server.remote, "stripped"]).ok();
+    serves(&builder.read("stripped"));
+    builder.buildidfs(&["push", &server.remote, "app"]).ok();
+    serves(&build.bytes);
+
+    // The mark alone, as when another copy of the store is merged in.
+    for removed in [true, false, true, false] {
+        let writer = store.writer();
+        writer.mark(Claim::Removal { id, removed }).and_then(|()| writer.commit()).unwrap();
+        if removed { assert_eq!(ask("").0, 404) } else { serves(&build.bytes) }
+    }
+    files(store.root().join("objects"), "").iter().for_each(|pack| damage(pack, Vec::clear));
+    serves(&build.bytes);
+    server.machine.buildidfs(&["rm", &build.id]).ok();
+    assert_eq!(ask("").0, 404);
+}
+
+#[test]
+fn a_deleted_file_does_not_stay_mapped() {
+    let server = Server::start(&["--public"]);
+    let build = program(&server.machine, "app", "hot", 2);
+    server.machine.buildidfs(&["add", "app"]).ok();
+    let url = format!("{}/buildid/{}/executable", server.url, build.id);
+    assert!(get(&agent(), &url, &[]) == Some((200, build.bytes)));
+    server.machine.sh(&format!("buildidfs rm {}; buildidfs gc --grace 0", build.id)).ok();
+    let maps = || std::fs::read_to_string(format!("/proc/{}/maps", server.process.pid())).unwrap();
+    wait_until("it is unmapped", || !maps().contains("/store/"));
+}
+
+#[test]
+fn a_servers_cache_keeps_loose_objects_within_its_budget() {
+    let machine = Sandbox::new();
+    let builds = ["a", "b", "c", "d"].map(|name| program(&machine, name, &format!("hot_{name}"), 1));
+    machine.buildidfs(&["add", "a", "b", "c", "d"]).ok();
+    let (remote, room) =
+        (machine.store().to_str().unwrap().parse().unwrap(), builds[0].bytes.len() as u64 * 5);
+    let cache = Store::cache_of(&[remote], &machine.path("cache"), room).unwrap();
+    for build in builds.iter().chain(&builds) {
+        assert!(*cache.open_blob(&Blob::of(&build.bytes)).unwrap().map().unwrap() == build.bytes);
+        assert!(files(cache.root().join("objects"), "").len() <= 2);
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod faults;
 mod guide;
 mod lazy;
 mod relay;
+mod repair;
 mod s3;
 mod serve;
 mod servers;

@@ -3,11 +3,14 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use buildidfs_store::{BuildId, Claim, Encoding, Hash, Key, Mark, Record, Store};
+use buildidfs_store::{
+    Blob, BuildId, Claim, Encoding, Fact, FileList, Hash, Key, Manifest, Mark, Origin, Profile, Record, Role,
+    Store,
+};
 use rustix::process::Signal;
 
 use super::servers::{Canned, READER, Server, WRITER, agent, get, read_head};
-use super::{files, program};
+use super::{damage, files, program};
 use crate::support::{Run, Sandbox, wait_until};
 
 fn put(server: &Server, name: impl std::fmt::Display, bytes: &[u8], token: &str) -> (u16, String) {
@@ -184,6 +187,105 @@ fn an_upload_is_checked_before_it_is_published() {
 }
 
 #[test]
+fn an_upload_replaces_a_damaged_file() {
+    let server = Server::start(&[]);
+    let claim = Claim::Latest { program: "app".into(), object: Blob::of(b"bytes") };
+    for (key, bytes) in [(raw(b"bytes"), b"bytes".into()), Record::Mark(Mark { time: 1, claim }).encode()] {
+        let (upload, path) =
+            (|| put(&server, key, &bytes, WRITER).0, server.machine.store().join(key.to_string()));
+        assert_eq!([upload(), upload()], [201, 204]);
+        damage(&path, |bytes| bytes.push(0));
+        assert_eq!(upload(), 201);
+        assert_eq!(put(&server, key, b"other", WRITER).0, 422);
+        assert_eq!(server.machine.read(&path), bytes);
+    }
+}
+
+#[test]
+fn a_record_is_refused_until_all_that_it_needs_is_there() {
+    let server = Server::start(&[]);
+    let upload = |(key, bytes): &(Key, Vec<u8>)| put(&server, key, bytes, WRITER).0;
+    let object = |bytes: &[u8]| (raw(bytes), bytes.to_vec());
+    let list = serde_json::to_vec(&FileList::from([("/a.c".into(), Blob::of(b"source"))])).unwrap();
+    let (id, role) = (BuildId::from_bytes(&[7; 20]).unwrap(), Role::Sources { of: Hash::of(b"") });
+    let fact = Fact { id, object: Blob::of(&list), origin: Origin::own("/app".into()), role };
+    let fact = Record::Fact(fact.into()).encode();
+    assert_eq!([&object(&list), &fact, &object(b"source"), &fact].map(upload), [201, 422, 201, 201]);
+
+    let profile = Profile { manifest: Hash::of(b"run").into(), object: Blob::of(b"run") };
+    let claim = Claim::Name { name: "run".parse().unwrap(), profile: Some(profile) };
+    let name = Record::Mark(Mark { time: 1, claim }).encode();
+    let fragment = Record::Fragment(profile.manifest, Manifest::default()).encode();
+    assert_eq!([&object(b"run"), &name, &fragment, &name].map(upload), [201, 422, 201, 201]);
+    server.machine.buildidfs(&["verify"]).ok();
+}
+
+#[test]
+fn a_mark_lies_far_ahead_only_to_overrule_another() {
+    let server = Server::start(&[]);
+    let mark = |time| {
+        Record::Mark(Mark { time, claim: Claim::Latest { program: "app".into(), object: Blob::of(b"") } })
+            .encode()
+    };
+    let upload = |time| put(&server, mark(time).0, &mark(time).1, WRITER).0;
+    let (now, hour) = (std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64, 3_600_000_000_000);
+    let far = now + 48 * hour;
+    assert_eq!([u64::MAX, far, now + hour].map(upload), [422, 422, 201]);
+    Store::at(server.machine.store()).unwrap().files().put(&mark(far).0, &mark(far).1).unwrap();
+    assert_eq!([far + 2, far + 1].map(upload), [422, 201]);
+}
+
+#[test]
+fn a_date_far_ahead_does_not_travel() {
+    let machine = Sandbox::new();
+    let team = Store::at(machine.path("team")).unwrap().files();
+    let profile = Profile { manifest: Hash::of(b"run").into(), object: Blob::of(b"run") };
+    let claim = Claim::Name { name: "run".parse().unwrap(), profile: Some(profile) };
+    let records = [
+        Record::Fragment(profile.manifest, Manifest::default()),
+        Record::Mark(Mark { time: u64::MAX, claim }),
+    ];
+    for (key, bytes) in records.iter().map(Record::encode).chain([(raw(b"run"), b"run".into())]) {
+        team.put(&key, &bytes).unwrap();
+    }
+    machine.buildidfs(&["pull", "team", "--all", "--names"]).ok().says("named run");
+    let (_, date) = Store::at(machine.store()).unwrap().profiles().unwrap().into_values().next().unwrap();
+    assert!(date <= std::time::SystemTime::now());
+}
+
+/// An upload that the server has begun to receive, with all of its body still to come.
+fn begin_upload(server: &Server, body: &[u8]) -> TcpStream {
+    let head = format!("PUT /v1/files/{} HTTP/1.1\r\nAuthorization: Bearer {WRITER}\r\n", raw(body));
+    let mut upload =
+        send(server, &format!("{head}Content-Length: {}\r\nExpect: 100-continue\r\n\r\n", body.len()));
+    assert!(read_head(&mut upload).contains(" 100 "));
+    upload
+}
+
+#[test]
+fn strangers_do_not_displace_an_upload() {
+    let server = Server::start(&["--max-connections", "4", "--timeout", "1h"]);
+    let mut upload = begin_upload(&server, b"late");
+    let _idle: Vec<_> = (0..20).map(|_| send(&server, "GET /hea")).collect();
+    assert_eq!(get(&agent(), &format!("{}/health", server.url), &[]).unwrap().0, 200);
+    upload.write_all(b"late").unwrap();
+    assert!(read_head(&mut upload).contains(" 201 "));
+}
+
+#[test]
+fn uploads_wait_for_room() {
+    let server = Server::start(&["--max-upload", "4", "--timeout", "1h"]);
+    let mut uploads = [b"one.", b"two.", b"3rd.", b"4th."].map(|body| begin_upload(&server, body));
+    let head = format!("PUT /v1/files/{} HTTP/1.1\r\nAuthorization: Bearer {WRITER}\r\n", raw(b"5th."));
+    let mut fifth = send(&server, &format!("{head}Content-Length: 4\r\n\r\n5th."));
+    fifth.set_read_timeout(Some(std::time::Duration::from_secs(1))).unwrap();
+    assert_eq!(read_head(&mut fifth), "");
+    fifth.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+    uploads[0].write_all(b"one.").unwrap();
+    assert!(read_head(&mut uploads[0]).contains(" 201 ") && read_head(&mut fifth).contains(" 201 "));
+}
+
+#[test]
 fn idle_connections_make_way_for_new_ones() {
     let server = Server::start(&["--max-connections", "8", "--timeout", "1h"]);
     let idle: Vec<_> = (0..40).map(|_| send(&server, "GET /hea")).collect();
@@ -217,9 +319,7 @@ fn slow_clients_are_dropped() {
 #[test]
 fn a_signal_lets_requests_under_way_finish() {
     let server = Server::start(&["--timeout", "1h"]);
-    let head = format!("PUT /v1/files/{} HTTP/1.1\r\nAuthorization: Bearer {WRITER}\r\n", raw(b"late"));
-    let mut upload = send(&server, &format!("{head}Content-Length: 4\r\nExpect: 100-continue\r\n\r\n"));
-    assert!(read_head(&mut upload).contains(" 100 "));
+    let mut upload = begin_upload(&server, b"late");
     server.process.signal(Signal::TERM);
     wait_until("it stops listening", || server.process.stderr().contains("stopping"));
     upload.write_all(b"late").unwrap();

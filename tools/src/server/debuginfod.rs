@@ -42,7 +42,10 @@ pub(super) struct Recent {
 
 impl Recent {
     pub(super) fn new(store: &Store) -> Self {
-        Self { answers: lru::LruCache::new(RECENT).into(), is_local: !is_on_network(store.root()) }
+        Self {
+            answers: lru::LruCache::new(RECENT).into(),
+            is_local: is_on_network(store.root()).is_ok_and(|network| !network),
+        }
     }
 
     fn answer(&self, store: &Store, id: &BuildId, asked: &Asked) -> Option<Answer> {
