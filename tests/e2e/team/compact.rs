@@ -21,6 +21,20 @@ fn forms(machine: &Sandbox) -> [usize; 3] {
 }
 
 #[test]
+fn a_base_that_was_repaired_is_packed_whole_again() {
+    let machine = Sandbox::new();
+    let builds = builds(&machine);
+    machine.sh("buildidfs push team --all; buildidfs compact --all").ok();
+    damage(&files(machine.store(), ".pack")[0], Vec::clear);
+    program(&machine, "app", "four", 3);
+    machine.sh("buildidfs add app; buildidfs compact --all").ok();
+    machine.buildidfs(&["pull", "team", &builds[0].id, "--repair"]).ok();
+    machine.sh("buildidfs compact --all; buildidfs verify").ok();
+    assert_eq!(forms(&machine), [0, 2, 2]);
+    builds.iter().for_each(|build| build.is_on(&machine, &[]));
+}
+
+#[test]
 fn only_cold_objects_are_packed() {
     let machine = Sandbox::new();
     let builds = builds(&machine);

@@ -39,7 +39,7 @@ impl Store {
         let mut objects = parcel.listed(store)?;
         objects.extend(parcel.objects());
 
-        let (loose, packed): (Vec<Listed>, Vec<Listed>) = (files.list(&Prefix::Objects)?.into_iter())
+        let (loose, mut packed): (Vec<Listed>, Vec<Listed>) = (files.list(&Prefix::Objects)?.into_iter())
             .partition(|file| matches!(file.key, Key::Object(_, Encoding::Raw)));
         let loose: BTreeMap<Hash, SystemTime> =
             loose.iter().map(|file| (file.key.hash(), file.modified)).collect();
@@ -51,6 +51,14 @@ impl Store {
             objects.retain(|object, _| loose[&object.hash] < since && !used.contains(&object.hash));
         }
         let warm = (candidates - objects.len()) as u64;
+
+        // A base whose pack was lost and has come back loose must not become a delta.
+        let bases: BTreeSet<Hash> = packed.iter().filter_map(|form| base_of(&form.key)).collect();
+        packed.retain(|form| base_of(&form.key).is_none() || !bases.contains(&form.key.hash()));
+        objects
+            .iter_mut()
+            .filter(|(object, _)| bases.contains(&object.hash))
+            .for_each(|(_, line)| *line = None);
 
         // An interrupted run, or adding a packed file again, leaves both forms.
         let sizes: BTreeMap<Hash, _> = objects.keys().map(|object| (object.hash, *object)).collect();
