@@ -6,7 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::disk::Disk;
+use crate::error::if_present;
 use crate::object::Verified;
+use crate::seen::Identity;
 use crate::{
     Blob, BuildId, Claim, Error, Fact, FileList, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
     Record, Result, Topic, Writer, fetch,
@@ -21,6 +23,13 @@ pub struct Store {
     pub(crate) disk: Arc<Disk>,
     pub(crate) verified: Arc<Verified>,
     pub(crate) fetch: fetch::State,
+}
+
+/// The state of one id's records. While it stays equal, so do the id's [facts](Store::facts).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Revision {
+    facts: Identity,
+    removals: Option<Identity>,
 }
 
 impl Store {
@@ -73,6 +82,20 @@ impl Store {
         Ok(Vec::new())
     }
 
+    /// The revision of `id`, from two `stat` calls, which only a local filesystem answers afresh.
+    /// None if they cannot tell: the id is absent, has just changed, or may be filed elsewhere too.
+    pub fn revision(&self, id: &BuildId) -> Option<Revision> {
+        if self.has_remotes() || id.unpadded().next().is_some() {
+            return None;
+        }
+        let stat = |prefix: Prefix| self.root().join(prefix.to_string()).metadata();
+        let removals = match if_present(stat(Topic::Removal.about(id.short().as_bytes()))).ok()? {
+            Some(stat) => Some(Identity::of(&stat)?),
+            None => None,
+        };
+        Some(Revision { facts: Identity::of(&stat(Prefix::FactsOf(*id)).ok()?)?, removals })
+    }
+
     /// The short forms of the local ids whose first byte is `shard`, in order. It reads no
     /// fact, so an id that was removed or is being written may have none.
     pub fn ids_in(&self, shard: u8) -> Result<Vec<BuildId>> {
@@ -85,8 +108,7 @@ impl Store {
 
     /// Whether the newest word on `id` in this store is that it was removed.
     pub(crate) fn is_removed(&self, id: &BuildId) -> Result<bool> {
-        let newest = self.local().newest_mark(&Topic::Removal.about(id.short().as_bytes()))?;
-        Ok(matches!(newest, Some(Mark { claim: Claim::Removal { removed: true, .. }, .. })))
+        is_removed(id, |subject| self.marks(subject))
     }
 
     /// The union of the fragments under `key`, if there are any.
@@ -100,21 +122,16 @@ impl Store {
         Ok(found.then(|| fragments.into_iter().filter_map(content).collect()))
     }
 
-    fn marks(&self, prefix: &Prefix) -> Result<impl Iterator<Item = Mark>> {
+    fn marks(&self, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
         Ok(self.decoded(prefix)?.into_iter().filter_map(|record| match record {
             Record::Mark(mark) => Some(mark),
             _ => None,
         }))
     }
 
-    /// The mark that wins among those about one subject; see [`Topic::about`].
-    pub fn newest_mark(&self, subject: &Prefix) -> Result<Option<Mark>> {
-        Ok(self.marks(subject)?.max())
-    }
-
     /// The profile that has this name.
     pub fn profile(&self, name: &ProfileName) -> Result<Option<Profile>> {
-        Ok(match self.newest_mark(&Topic::Name.about(name.as_str()))? {
+        Ok(match self.marks(&Topic::Name.about(name.as_str()))?.max() {
             Some(Mark { claim: Claim::Name { profile, .. }, .. }) => profile,
             _ => None,
         })
@@ -148,6 +165,15 @@ impl Store {
         }
         Ok(objects)
     }
+}
+
+/// Whether the newest word on `id` is that it was removed. `marks` reads those about one subject.
+pub(crate) fn is_removed<M: Iterator<Item = Mark>>(
+    id: &BuildId,
+    marks: impl FnOnce(&Prefix) -> Result<M>,
+) -> Result<bool> {
+    let newest = marks(&Topic::Removal.about(id.short().as_bytes()))?.max();
+    Ok(matches!(newest, Some(Mark { claim: Claim::Removal { removed: true, .. }, .. })))
 }
 
 pub(crate) fn check_list_size(list: &Blob) -> Result<()> {

@@ -12,7 +12,8 @@ use std::sync::Mutex;
 pub use compact::Compacted;
 pub use parcel::{Naming, Parcel};
 
-use super::admit::is_foreign_companion;
+use super::admit::{horizon, is_foreign_companion};
+use super::mend::{damaged_forms, put_over_damage};
 use super::object::base_of;
 use super::{Remote, in_parallel};
 use crate::mark::now;
@@ -97,7 +98,7 @@ pub(crate) fn on(store: &(impl std::fmt::Display + ?Sized), error: Error) -> Err
     }
 }
 
-fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
+pub(crate) fn marks(store: &dyn Remote, prefix: &Prefix) -> Result<impl Iterator<Item = Mark> + use<>> {
     Ok(decoded(store, prefix)?.into_iter().filter_map(|record| match record {
         Record::Mark(mark) => Some(mark),
         _ => None,
@@ -110,12 +111,6 @@ fn newest_marks(store: &dyn Remote, topic: Topic) -> Result<impl Iterator<Item =
     Ok(in_order.into_iter().map(|mark| (mark.subject(), mark)).collect::<BTreeMap<_, _>>().into_values())
 }
 
-/// Whether the newest word on `id` in a store is that it was removed.
-pub(crate) fn is_removed(store: &dyn Remote, id: &BuildId) -> Result<bool> {
-    let newest = marks(store, &Topic::Removal.about(id.short().as_bytes()))?.max();
-    Ok(matches!(newest, Some(Mark { claim: Claim::Removal { removed: true, .. }, .. })))
-}
-
 /// The ids that were removed from a store, each with the mark that says so.
 fn removals(store: &dyn Remote) -> Result<BTreeMap<BuildId, Mark>> {
     let removed = |mark: Mark| match mark.claim {
@@ -125,9 +120,11 @@ fn removals(store: &dyn Remote) -> Result<BTreeMap<BuildId, Mark>> {
     Ok(newest_marks(store, Topic::Removal)?.filter_map(removed).collect())
 }
 
-/// Adds a mark, dated later if it would not otherwise overrule `previous`.
+/// Adds a mark, dated later if it would not otherwise overrule `previous`. A date that lies far
+/// ahead is not carried from one store to another.
 fn put_mark(store: &dyn Remote, mark: Mark, previous: Option<&Mark>) -> Result<()> {
-    let time = mark.time.max(previous.map_or(0, |previous| previous.time.saturating_add(1)));
+    let time = if mark.time > horizon() { now() } else { mark.time };
+    let time = time.max(previous.map_or(0, |previous| previous.time.saturating_add(1)));
     put_record(store, &Record::Mark(Mark { time, ..mark })).map(drop)
 }
 
@@ -163,6 +160,13 @@ fn lacking(store: &dyn Remote, objects: &Objects, everything: bool) -> Result<Ob
 }
 
 impl Parcel {
+    /// The damaged forms that `store` has of `objects`, if the parcel is to repair them.
+    fn damaged(&self, store: &dyn Remote, objects: &Objects) -> Result<BTreeMap<Blob, Vec<Key>>> {
+        let objects = Vec::from_iter(objects.keys().filter(|_| self.repairs));
+        let found = in_parallel(&objects, |object| Ok((**object, damaged_forms(store, &object.hash)?)))?;
+        Ok(found.into_iter().filter(|(_, forms)| !forms.is_empty()).collect())
+    }
+
     /// Gives `store`, which has the objects, the records: each kind before the kinds that refer to it.
     fn deliver(
         &self,
@@ -172,7 +176,14 @@ impl Parcel {
     ) -> Result<()> {
         self.claim(store)?;
         let groups = self.records.keys().map(Key::prefix).collect();
-        let held = keys(store, groups, &[Prefix::Facts, Prefix::Manifests], self.everything)?;
+        let mut held = keys(store, groups, &[Prefix::Facts, Prefix::Manifests], self.everything)?;
+        if self.repairs {
+            let is_sound = |(key, record): &(&Key, &Record)| {
+                let stored = store.read(key, 0..Record::MAX_SIZE + 1)?;
+                Ok(stored.filter(|stored| stored.bytes == record.encode().1).map(|_| **key))
+            };
+            held = in_parallel(&Vec::from_iter(&self.records), is_sound)?.into_iter().flatten().collect();
+        }
         let mut stages = [const { Vec::new() }; 4];
         for (key, record) in self.records.iter().filter(|(key, _)| !held.contains(key)) {
             let stage = match record {
@@ -185,7 +196,9 @@ impl Parcel {
         }
         for stage in stages {
             let new = in_parallel(&stage, |(key, record)| {
-                check(key, record).and_then(|()| put_record(store, record))
+                check(key, record)?;
+                let (key, bytes) = record.encode();
+                if self.repairs { put_over_damage(store, &key, &bytes) } else { store.put(&key, &bytes) }
             })?;
             lock(&tally.moved).records += new.into_iter().filter(|new| *new).count() as u64;
         }

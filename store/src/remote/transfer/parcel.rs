@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Objects, decoded, is_removed, marks, newest_marks, removals};
+use super::{Objects, decoded, marks, newest_marks, removals};
 use crate::mark::now;
 use crate::remote::{Remote, in_parallel};
+use crate::store::is_removed;
 use crate::{
     Blob, BuildId, Claim, Entry, Fact, Key, Manifest, ManifestKey, Mark, Prefix, Profile, ProfileName,
     RawPath, Record, Result, Role, Store, Topic,
@@ -30,6 +31,8 @@ pub struct Parcel {
     pub(super) names: BTreeMap<ProfileName, (Mark, Naming)>,
     /// Whether the whole store travels.
     pub(super) everything: bool,
+    /// Whether what the other side has is checked, and replaced if it is damaged.
+    pub(super) repairs: bool,
     removed: BTreeMap<BuildId, Mark>,
 }
 
@@ -38,7 +41,13 @@ impl Parcel {
     pub fn new(source: Arc<dyn Remote>) -> Result<Self> {
         let removed = removals(&*source)?;
         let (records, manifests, names) = Default::default();
-        Ok(Self { source, records, manifests, names, everything: false, removed })
+        Ok(Self { source, records, manifests, names, everything: false, repairs: false, removed })
+    }
+
+    /// Has the transfer read what the other side holds of the parcel, and replace what is damaged.
+    #[must_use]
+    pub fn repairing(self, repairs: bool) -> Self {
+        Self { repairs, ..self }
     }
 
     /// Adds every file of a build-id. Says whether the source has any.
@@ -143,7 +152,7 @@ impl Parcel {
 
     /// An id may have been added again since the parcel was begun, so a removal is looked up afresh.
     fn is_removed(&self, id: &BuildId) -> Result<bool> {
-        Ok(self.removed.contains_key(&id.short()) && is_removed(&*self.source, id)?)
+        Ok(self.removed.contains_key(&id.short()) && is_removed(id, |subject| marks(&*self.source, subject))?)
     }
 
     fn filed(&self, id: &BuildId) -> Result<Vec<Fact>> {
