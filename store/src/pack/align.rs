@@ -22,19 +22,41 @@ const GAP: usize = 64;
 /// The anchors that occur once in a base, by fingerprint.
 struct Index(Vec<(u64, i64)>);
 
-/// The range of `base` to compress each frame of `content` against.
-pub(super) fn prefixes(content: &[u8], base: &[u8]) -> Vec<Range<u64>> {
+/// Where in the base a frame's content is.
+#[derive(Clone, Default)]
+pub(super) struct Likeness {
+    /// The range that holds most of it, in any order.
+    pub(super) around: Range<u64>,
+    /// The range that it is likeliest to match byte for byte.
+    pub(super) aligned: Range<u64>,
+}
+
+/// The offsets in the base at which a frame's anchors say that it starts.
+#[derive(Clone, Default)]
+struct Starts {
+    most: Range<i64>,
+    commonest: i64,
+}
+
+/// What to compress each frame of `content` against.
+pub(super) fn likenesses(content: &[u8], base: &[u8]) -> Vec<Likeness> {
     let index = Index::of(base);
     let starts: Vec<_> = content.par_chunks(FRAME as usize).map(|frame| index.starts(frame)).collect();
-    let clamp = |offset: i64| offset.clamp(0, base.len() as i64) as u64;
+    let within = |range: Range<i64>| {
+        let [start, end] = [range.start, range.end].map(|offset| offset.clamp(0, base.len() as i64) as u64);
+        if start < end { start..end } else { 0..0 }
+    };
     // A frame without votes is taken to follow its predecessor.
-    let mut next = 0..0;
-    let ranges = starts.into_iter().map(|starts| {
-        let starts = starts.unwrap_or(next.clone());
-        next = starts.start + FRAME as i64..starts.end + FRAME as i64;
-        clamp(starts.start - MARGIN)..clamp(next.end + MARGIN)
-    });
-    ranges.map(|range| if range.is_empty() { 0..0 } else { range }).collect()
+    let (mut next, frame) = (Starts::default(), FRAME as i64);
+    let likeness = |starts: Option<Starts>| {
+        let Starts { most, commonest } = starts.unwrap_or(next.clone());
+        next = Starts { most: most.start + frame..most.end + frame, commonest: commonest + frame };
+        Likeness {
+            around: within(most.start - MARGIN..next.most.end + MARGIN),
+            aligned: if commonest < 0 { 0..0 } else { within(commonest..next.commonest) },
+        }
+    };
+    starts.into_iter().map(likeness).collect()
 }
 
 impl Index {
@@ -49,8 +71,7 @@ impl Index {
         Self(all.chunk_by(|a, b| a.0 == b.0).filter(|same| same.len() == 1).map(|same| same[0]).collect())
     }
 
-    /// The span of offsets in the base at which most of the frame's anchors say that it starts.
-    fn starts(&self, frame: &[u8]) -> Option<Range<i64>> {
+    fn starts(&self, frame: &[u8]) -> Option<Starts> {
         let vote = |(print, at): (u64, i64)| {
             self.0.binary_search_by_key(&print, |anchor| anchor.0).ok().map(|found| self.0[found].1 - at)
         };
@@ -63,7 +84,8 @@ impl Index {
         let most = (0..votes.len()).map(from).max_by_key(|votes| votes.len())?;
         // Every base frame that a prefix touches must be fetched with it, so strays are not worth having.
         let strays = most.len() / 64;
-        Some(most[strays]..most[most.len() - 1 - strays])
+        let commonest = most.chunk_by(|a, b| a == b).max_by_key(|same| same.len())?[0];
+        Some(Starts { most: most[strays]..most[most.len() - 1 - strays], commonest })
     }
 }
 

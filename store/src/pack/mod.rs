@@ -3,7 +3,7 @@
 //! A pack is a [`Table`] followed by the frames. The table holds each frame's BLAKE3 subtree
 //! value, and these fold to the object's name, so a reader that knows only the name can trust
 //! any single frame. In a delta, a frame may also use a range of one base object as its zstd
-//! prefix. docs/packs.md gives the bytes.
+//! prefix, or be stored as its difference from that range. docs/packs.md gives the bytes.
 
 mod align;
 mod table;
@@ -21,7 +21,7 @@ pub use write::write;
 pub const FRAME: u64 = 256 << 10;
 
 /// The size of the largest object that can be packed.
-pub const MAX_OBJECT: u64 = 256 << 30;
+pub(crate) const MAX_OBJECT: u64 = 256 << 30;
 
 /// The most bytes of its base that one frame may use.
 const MAX_PREFIX: u64 = 4 * FRAME;
@@ -71,7 +71,7 @@ pub enum PackError {
 }
 
 /// The frames that hold a range of an object's bytes.
-pub fn frames_of(bytes: &std::ops::Range<u64>) -> std::ops::Range<usize> {
+pub(crate) fn frames_of(bytes: &std::ops::Range<u64>) -> std::ops::Range<usize> {
     if bytes.is_empty() { 0..0 } else { (bytes.start / FRAME) as usize..bytes.end.div_ceil(FRAME) as usize }
 }
 

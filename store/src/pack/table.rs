@@ -14,15 +14,20 @@ const HEADER: u64 = 88;
 const ENTRY: u64 = 48;
 const CHECKSUM: u64 = 32;
 
+/// The flag in a prefix's length for [`Entry::subtracted`].
+const SUBTRACTED: u32 = 1 << 31;
+
 /// One frame's line in the table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Entry {
     pub(super) value: ChainingValue,
     pub(super) stored: Range<u64>,
     pub(super) prefix: Range<u64>,
+    /// Whether the prefix was subtracted from the frame, byte by byte, instead of being given to zstd.
+    pub(super) subtracted: bool,
 }
 
-/// A pack's table. One that exists folds to the hash of [`Table::object`].
+/// A pack's table. One that exists folds to its object's hash.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Table {
     object: Blob,
@@ -37,12 +42,12 @@ impl Table {
     }
 
     /// The length of the table of an object of this size.
-    pub fn length_for(size: u64) -> u64 {
+    pub(crate) fn length_for(size: u64) -> u64 {
         HEADER + size.div_ceil(FRAME) * ENTRY + CHECKSUM
     }
 
     /// The length of the table of the pack that starts with these bytes.
-    pub fn length_in(start: &[u8]) -> Result<u64, PackError> {
+    pub(crate) fn length_in(start: &[u8]) -> Result<u64, PackError> {
         let header = start.get(..HEADER as usize).ok_or(PackError::Truncated(start.len() as u64))?;
         let size = header.strip_prefix(MAGIC).ok_or(PackError::Magic)?.get_u64_le();
         ensure(size <= MAX_OBJECT, "the object's size", 8)?;
@@ -50,7 +55,7 @@ impl Table {
     }
 
     /// Reads the table at the start of a pack, and checks every field.
-    pub fn parse(start: &[u8]) -> Result<Self, PackError> {
+    pub(crate) fn parse(start: &[u8]) -> Result<Self, PackError> {
         let length = Self::length_in(start)?;
         let table = start.get(..length as usize).ok_or(PackError::Truncated(start.len() as u64))?;
         let (fields, checksum) = table.split_at((length - CHECKSUM) as usize);
@@ -68,12 +73,14 @@ impl Table {
         while fields.has_remaining() {
             let at = HEADER + entries.len() as u64 * ENTRY;
             let value = get_value(&mut fields);
-            let (stored, used) = (u64::from(fields.get_u32_le()), u64::from(fields.get_u32_le()));
+            let (stored, used) = (u64::from(fields.get_u32_le()), fields.get_u32_le());
+            let (subtracted, used) = (used & SUBTRACTED != 0, u64::from(used & !SUBTRACTED));
             let from = fields.get_u64_le();
             ensure((1..=MAX_STORED).contains(&stored), "a frame's length", at + 32)?;
-            ensure(used <= MAX_PREFIX.min(base.size), "a prefix's length", at + 36)?;
+            let allowed = if subtracted { 1..=FRAME.min(base.size) } else { 0..=MAX_PREFIX.min(base.size) };
+            ensure(allowed.contains(&used), "a prefix's length", at + 36)?;
             ensure(from <= if used == 0 { 0 } else { base.size - used }, "a prefix's offset", at + 40)?;
-            entries.push(Entry { value, stored: end..end + stored, prefix: from..from + used });
+            entries.push(Entry { value, stored: end..end + stored, prefix: from..from + used, subtracted });
             end += stored;
         }
 
@@ -82,16 +89,16 @@ impl Table {
     }
 
     /// The table as it starts the pack.
-    pub fn to_bytes(&self) -> Vec<u8> {
+    pub(crate) fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         for blob in [Some(self.object), self.base] {
             bytes.put_u64_le(blob.map_or(0, |blob| blob.size));
             bytes.put_slice(&blob.map_or([0; 32], |blob| *blob.hash.as_bytes()));
         }
-        for Entry { value, stored, prefix } in &self.entries {
+        for Entry { value, stored, prefix, subtracted } in &self.entries {
             bytes.put_slice(value);
             bytes.put_u32_le((stored.end - stored.start) as u32);
-            bytes.put_u32_le((prefix.end - prefix.start) as u32);
+            bytes.put_u32_le((prefix.end - prefix.start) as u32 | if *subtracted { SUBTRACTED } else { 0 });
             bytes.put_u64_le(prefix.start);
         }
         bytes.extend(*Hash::of(&bytes).as_bytes());
@@ -99,7 +106,7 @@ impl Table {
     }
 
     /// The object that the pack holds.
-    pub fn object(&self) -> Blob {
+    pub(crate) fn object(&self) -> Blob {
         self.object
     }
 
@@ -109,49 +116,52 @@ impl Table {
     }
 
     /// The number of frames.
-    pub fn frames(&self) -> usize {
+    pub(crate) fn frames(&self) -> usize {
         self.entries.len()
     }
 
     /// The size of the whole pack.
-    pub fn pack_size(&self) -> u64 {
+    pub(crate) fn pack_size(&self) -> u64 {
         self.entries.last().map_or(Self::length_for(0), |entry| entry.stored.end)
     }
 
     /// Where a run of one or more frames is in the pack.
-    pub fn stored(&self, frames: Range<usize>) -> Range<u64> {
+    pub(crate) fn stored(&self, frames: Range<usize>) -> Range<u64> {
         self.entries[frames.start].stored.start..self.entries[frames.end - 1].stored.end
     }
 
     /// Which bytes of the object a frame holds.
-    pub fn content(&self, index: usize) -> Range<u64> {
+    pub(crate) fn content(&self, index: usize) -> Range<u64> {
         index as u64 * FRAME..self.object.size.min((index as u64 + 1) * FRAME)
     }
 
     /// Which bytes of the base a frame needs. The range is empty if it needs none.
-    pub fn prefix(&self, index: usize) -> Range<u64> {
+    pub(crate) fn prefix(&self, index: usize) -> Range<u64> {
         self.entries[index].prefix.clone()
     }
 
     /// Checks that the table is that of a file named for this object and base.
-    pub fn check_name(&self, object: &Hash, base: Option<&Hash>) -> Result<(), PackError> {
+    pub(crate) fn check_name(&self, object: &Hash, base: Option<&Hash>) -> Result<(), PackError> {
         let named = &self.object.hash == object && self.base.as_ref().map(|base| &base.hash) == base;
         if named { Ok(()) } else { Err(PackError::Misnamed) }
     }
 
     /// Checks that a file of this size holds the frames and nothing else.
-    pub fn check_length(&self, found: u64) -> Result<(), PackError> {
+    pub(crate) fn check_length(&self, found: u64) -> Result<(), PackError> {
         let expected = self.pack_size();
         if found == expected { Ok(()) } else { Err(PackError::Length { found, expected }) }
     }
 
     /// Decompresses a frame, and returns it only if it matches the object's hash.
-    pub fn decode(&self, index: usize, stored: &[u8], prefix: &[u8]) -> Result<Vec<u8>, PackError> {
+    pub(crate) fn decode(&self, index: usize, stored: &[u8], prefix: &[u8]) -> Result<Vec<u8>, PackError> {
         let range = self.content(index);
         let mut content = Vec::with_capacity((range.end - range.start) as usize);
         let mut context = DCtx::create();
+        let (prefix, addend) =
+            if self.entries[index].subtracted { (&[][..], prefix) } else { (prefix, &[][..]) };
         let whole = context.ref_prefix(prefix).and_then(|_| context.decompress(&mut content, stored)).is_ok()
             && content.len() as u64 == range.end - range.start;
+        content.iter_mut().zip(addend).for_each(|(byte, old)| *byte = byte.wrapping_add(*old));
         if whole && tree::value(index, self.frames(), &content) == self.entries[index].value {
             Ok(content)
         } else {

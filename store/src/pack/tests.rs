@@ -52,6 +52,28 @@ fn a_delta_follows_content_that_moved_far() {
 }
 
 #[test]
+fn addresses_that_all_moved_by_one_amount_cost_little() {
+    let mut base = noise(1, 3 * FRAME + 999);
+    let mut content = [b"moved", &base[..]].concat();
+    for address in content[5..].chunks_exact_mut(64).map(|entry| &mut entry[..4]) {
+        address.copy_from_slice(
+            &u32::from_le_bytes(address[..].try_into().unwrap()).wrapping_add(3).to_le_bytes(),
+        );
+    }
+    let (table, pack) = packed(&content, Some(&base));
+    let stored = table.stored(1..3);
+    assert!(stored.end - stored.start < 2 * FRAME / 256, "{stored:?}");
+    assert!(unpack(&pack, &base).unwrap() == content);
+    base[FRAME as usize + 9000] ^= 1;
+    assert!(matches!(unpack(&pack, &base), Err(PackError::Frame { index: 1, .. })));
+    // A difference from nothing, or from more than a frame.
+    for length in [1_u32 << 31, 1 << 31 | (FRAME as u32 + 1)] {
+        let error = Table::parse(&forged(&pack, 88 + 36, &length.to_le_bytes())).unwrap_err();
+        assert!(matches!(error, PackError::Field { offset: 124, .. }), "{error}");
+    }
+}
+
+#[test]
 fn an_unrelated_base_is_not_used() {
     assert_eq!(packed(&noise(1, 2 * FRAME), Some(&noise(2, 2 * FRAME))).0.base(), None);
     assert_eq!(packed(&noise(1, 100), Some(&[])).0.base(), None);

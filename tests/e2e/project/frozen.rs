@@ -52,4 +52,15 @@ fn the_archive_restores() {
     s.sh("rm -rf store; buildidfs restore v1/archive.tar.xz; buildidfs verify").ok();
     s.serves(&[&build_id(s.path("bare.stamped"))], "bare.stamped");
     check_profile(&s, "frozen.data");
+    s.buildidfs(&["report", "-i", "v1/archive.tar.xz"]).exits(1).says("`buildidfs restore`");
+}
+
+#[test]
+fn a_delta_of_differences_opens() {
+    let s = Sandbox::new();
+    s.sh("tar xf $FIXTURES/v1/differences.tar.xz; buildidfs verify").ok().says("all sound");
+    let delta =
+        s.stored_files("objects").into_iter().find(|file| file.extension().is_some_and(|e| e == "delta"));
+    assert_eq!(s.read(delta.unwrap())[88 + 39], 0x80, "its frame is no difference");
+    s.serves(&[&build_id(s.path("moved"))], "moved");
 }
