@@ -51,9 +51,7 @@ impl Buffers {
             Some((index, _)) => pool.free.swap_remove(index),
             None => {
                 let memory = MmapMut::map_anon(LARGEST).ok()?;
-                if std::env::var("H").is_err() {
-                    let _ = memory.advise(Advice::HugePage);
-                }
+                let _ = memory.advise(Advice::HugePage);
                 Buffer { memory, used: 0 }
             }
         };

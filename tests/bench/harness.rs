@@ -1,7 +1,5 @@
 //! Timing, and the table of results.
 
-#![allow(dead_code)]
-
 use std::cell::RefCell;
 use std::path::PathBuf;
 use std::process::Command;

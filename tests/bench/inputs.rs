@@ -1,7 +1,5 @@
 //! Large inputs that several benchmarks share. They are made once, and kept under `target/tmp`.
 
-#![allow(dead_code)]
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 

@@ -141,7 +141,8 @@ fn a_binary_that_a_profile_lacks_is_named_with_status_3() {
     let team = machine.path("team").display().to_string();
     reader.buildidfs(&["pull", &team, "run"]).exits(3).says("/app (");
     reader.write("perf.data", machine.read("perf.data"));
-    reader.buildidfs(&["pull", &team]).exits(3).says("/app (");
+    let pulled = reader.buildidfs(&["pull", "--json", &team]).exits(3).says("/app (").json();
+    assert_eq!(pulled["missing"][0]["build_id"], build_id(machine.path("elsewhere")));
     machine.buildidfs(&["push", "team", "elsewhere"]).ok();
     reader.buildidfs(&["pull", &team]).ok();
     reader.buildidfs(&["report", "--sort", "symbol"]).ok().prints("gone");

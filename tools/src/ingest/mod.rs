@@ -21,7 +21,7 @@ use indicatif::ProgressBar;
 use rayon::prelude::*;
 pub(crate) use tally::{Added, Tally};
 
-use crate::profile::{self, Places, Profile};
+use crate::profile::{self, Missing, Places, Profile};
 use crate::{archive, lock, ui};
 
 /// One command's additions. Many threads may use it at once.
@@ -45,8 +45,7 @@ fn in_parallel(paths: &[PathBuf], job: impl Fn(&Path) -> Result<()> + Sync) -> R
     if paths.is_empty() {
         return Ok(());
     }
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(14)
-        + std::env::var("T").map_or(2, |t| t.parse().unwrap());
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(14) + 2;
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
     pool.install(|| paths.par_iter().with_max_len(1).try_for_each(|path| job(path)))
 }
@@ -165,18 +164,13 @@ impl<'a> Ingest<'a> {
 
     fn profile(&self, path: &Path) -> Result<()> {
         let taken = profile::take_in(self.store, &Profile::at(path)?, self.places, |_| {})?;
-        self.tally().add_manifest(
-            taken.key,
-            &taken.manifest,
-            taken.missing.into_iter().map(|miss| (miss.path, miss.id, miss.reason)),
-        );
+        self.tally().add_manifest(taken.key, &taken.manifest, taken.missing);
         Ok(())
     }
 
     fn core(&self, path: &Path) -> Result<()> {
         let taken = core::take_in(self.store, path, self.places)?;
-        let missed = taken.manifest.missed().map(|(path, id, reason)| (path.clone(), id, reason.to_owned()));
-        self.tally().add_manifest(taken.key, &taken.manifest, missed);
+        self.tally().add_manifest(taken.key, &taken.manifest, Missing::all_in(&taken.manifest));
         Ok(())
     }
 

@@ -4,6 +4,7 @@ use buildidfs_store::{BuildId, Entry, Fact, Familiar, Manifest, ManifestKey, Raw
 use serde::Serialize;
 
 use crate::config::Size;
+use crate::profile::Missing;
 use crate::ui::{self, count};
 
 /// One file that is stored.
@@ -28,15 +29,6 @@ impl Added {
     }
 }
 
-/// A binary that a profile or core needs, and that is nowhere.
-#[derive(Debug, Serialize)]
-pub(crate) struct Missing {
-    path: RawPath,
-    #[serde(rename = "build_id")]
-    id: Option<BuildId>,
-    reason: String,
-}
-
 #[derive(Debug, Default, Serialize)]
 pub(crate) struct Tally {
     pub(crate) added: Vec<Added>,
@@ -53,12 +45,7 @@ pub(crate) struct Tally {
 
 impl Tally {
     /// Counts the files of a profile or core, and says which are missing or merely believed.
-    pub(super) fn add_manifest(
-        &mut self,
-        key: ManifestKey,
-        manifest: &Manifest,
-        missing: impl Iterator<Item = (RawPath, Option<BuildId>, String)>,
-    ) {
+    pub(super) fn add_manifest(&mut self, key: ManifestKey, manifest: &Manifest, missing: Vec<Missing>) {
         self.manifests.push(key);
         let mut counted = std::collections::BTreeSet::new();
         for entry in &manifest.entries {
@@ -72,11 +59,8 @@ impl Tally {
                 self.added.push(Added::of(fact, path.clone(), None));
             }
         }
-        for (path, id, reason) in missing {
-            let known_as = id.map(|id| format!(" ({id})")).unwrap_or_default();
-            ui::note(format_args!("missing: {path}{known_as}: {}", buildidfs_store::printable(&reason)));
-            self.missing.push(Missing { path, id, reason });
-        }
+        missing.iter().for_each(|missing| ui::note(format_args!("missing: {missing}")));
+        self.missing.extend(missing);
     }
 
     /// One line for people.

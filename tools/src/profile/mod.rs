@@ -158,7 +158,12 @@ impl Profile {
         let name = self.name.as_path();
         Ok(match &self.source {
             Source::Directory(path) => Reader::open(path)?,
-            Source::File(file) => Reader::from_file(file.try_clone()?, name)?,
+            Source::File(file) => match Reader::from_file(file.try_clone()?, name) {
+                Err(error) if self.name.to_string().contains(".tar") && !is_profile(name) => {
+                    anyhow::bail!("{error}; if it is an archive, `buildidfs restore` takes its profiles out")
+                }
+                read => read?,
+            },
             Source::Live(pipe) => Reader::from_stream(pipe.try_clone()?, name)?,
             Source::Stored(store, stored) => {
                 let object = store.open_blob(&stored.object)?;

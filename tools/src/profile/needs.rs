@@ -37,9 +37,20 @@ pub(crate) struct Missing {
     /// Its path as recorded.
     pub(crate) path: RawPath,
     /// Its id, if it has one that can be trusted.
+    #[serde(rename = "build_id")]
     pub(crate) id: Option<BuildId>,
     /// Why it is missing.
     pub(crate) reason: String,
+}
+
+impl Missing {
+    /// All that a manifest lists as missed.
+    pub(crate) fn all_in(manifest: &Manifest) -> Vec<Self> {
+        manifest
+            .missed()
+            .map(|(path, id, reason)| Self { path: path.clone(), id, reason: reason.into() })
+            .collect()
+    }
 }
 
 impl std::fmt::Display for Missing {

@@ -13,7 +13,8 @@ use object::{Object, ObjectSection};
 
 use super::body::{CHUNK, Source};
 use super::range::Wanted;
-use super::{App, Problem, lock};
+use super::{App, Problem};
+use crate::lock;
 
 const RECENT: NonZeroUsize = NonZeroUsize::new(4096).expect("not zero");
 

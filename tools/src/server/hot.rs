@@ -10,7 +10,7 @@ use buildidfs_store::{Content, Reader, Result};
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::lock;
+use crate::lock;
 
 /// The most bytes that are held unpacked, in this cache or by responses that are under way.
 const UNPACKED: usize = 512 << 20;

@@ -12,7 +12,7 @@ mod problem;
 mod range;
 mod upload;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -63,10 +63,6 @@ struct App {
     listings: Arc<Semaphore>,
     checks: Arc<Semaphore>,
     spool: upload::Spool,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl App {

@@ -11,7 +11,9 @@ use anyhow::Result;
 use buildidfs_store::remote::{Moved, Watch};
 use indicatif::{HumanBytes, ProgressBar};
 
+use super::archiving::report_missing;
 use super::{Context, Exit};
+use crate::profile::Missing;
 use crate::ui;
 
 #[derive(clap::Subcommand)]
@@ -59,7 +61,14 @@ fn with_deltas(objects: u64, deltas: u64) -> String {
 }
 
 /// Says what a push or a pull did.
-fn report(verb: &str, moved: &Moved, json: bool) -> Result<()> {
+fn report(verb: &str, moved: &Moved, missing: &[Missing], json: bool) -> Result<Exit> {
+    #[derive(serde::Serialize)]
+    struct Outcome<'a> {
+        #[serde(flatten)]
+        moved: &'a Moved,
+        missing: &'a [Missing],
+    }
+
     for name in &moved.names_taken {
         ui::warn(format_args!(
             "the name {name} stays with another profile there; to move it, ask for {name} with --names"
@@ -79,5 +88,8 @@ fn report(verb: &str, moved: &Moved, json: bool) -> Result<()> {
         );
     }
     ui::note(line);
-    Ok(if json { ui::print_json(moved) } else { Ok(()) }?)
+    if json {
+        ui::despite_closed_pipe(ui::print_json(&Outcome { moved, missing }))?;
+    }
+    Ok(report_missing(missing))
 }

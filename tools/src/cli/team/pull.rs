@@ -9,7 +9,6 @@ use buildidfs_store::{BuildId, Store, build_id_of, open_regular, printable_path}
 
 use super::what::{Chosen, Selection};
 use super::{Bar, report};
-use crate::cli::archiving::report_missing;
 use crate::cli::{Context, Exit, SourceArgs, Usage};
 
 /// Copy binaries, and all that profiles and cores need, from a remote into the store
@@ -34,14 +33,12 @@ impl Args {
         let (store, places) = (context.local_store()?, context.places(&SourceArgs::default())?);
         let pull = if selection.address()?.is_debuginfod() { from_debuginfod } else { from_store };
         let (chosen, moved) = pull(&selection, &store)?;
-        report("pulled", &moved, selection.json)?;
-
         let mut missing = chosen.missing_for_names(&store)?;
         for subject in &chosen.subjects {
             missing.extend(subject.take_in(&store, &places)?.1);
         }
         context.keep_budget(&store);
-        Ok(report_missing(&missing))
+        report("pulled", &moved, &missing, selection.json)
     }
 }
 

@@ -8,7 +8,6 @@ use buildidfs_store::{ProfileName, Store};
 
 use super::what::Selection;
 use super::{Bar, report};
-use crate::cli::archiving::report_missing;
 use crate::cli::{Context, Exit, SourceArgs, Usage};
 use crate::ingest::{Ingest, Tally};
 use crate::profile::Places;
@@ -64,9 +63,8 @@ impl Args {
         }
 
         let moved = store.push(parcel, &*remote, &Bar::new("pushing"))?;
-        report("pushed", &moved, selection.json)?;
+        let exit = report("pushed", &moved, &missing, selection.json)?;
         context.keep_budget(&store);
-        let exit = report_missing(&missing);
         Ok(if added.failed > 0 { Exit::Failed } else { exit })
     }
 }

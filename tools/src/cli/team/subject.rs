@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
 use buildidfs_store::{
-    BuildId, Entry, Manifest, ManifestKey, ProfileName, RawPath, Store, SubjectKind, printable_path,
+    BuildId, Entry, ManifestKey, ProfileName, RawPath, Store, SubjectKind, printable_path,
 };
 
 use crate::ingest::core;
@@ -18,13 +18,6 @@ pub(super) struct Subject {
     kind: SubjectKind,
 }
 
-fn missed(manifest: &Manifest) -> Vec<Missing> {
-    manifest
-        .missed()
-        .map(|(path, id, reason)| Missing { path: path.clone(), id, reason: reason.into() })
-        .collect()
-}
-
 /// The binaries that a stored profile or core needs, and the store lacks.
 pub(super) fn missing_for(
     store: &Store,
@@ -32,7 +25,7 @@ pub(super) fn missing_for(
     name: &ProfileName,
 ) -> Result<Vec<Missing>> {
     let manifest = store.manifest(&stored.manifest)?.unwrap_or_default();
-    let missed = missed(&manifest);
+    let missed = Missing::all_in(&manifest);
     if manifest.is_core() || missed.is_empty() {
         return Ok(missed);
     }
@@ -52,8 +45,13 @@ impl Subject {
         Some(Self { path: path.into(), kind: kind? })
     }
 
+    fn progress(&self) -> indicatif::ProgressBar {
+        crate::ui::spinner(&format!("reading {}", printable_path(&self.path)))
+    }
+
     /// Takes in its files. Gives the key of its manifest, and the binaries that are missing.
     pub(super) fn take_in(&self, store: &Store, places: &Places) -> Result<(ManifestKey, Vec<Missing>)> {
+        let _progress = self.progress();
         Ok(match self.kind {
             SubjectKind::Profile => {
                 let taken = profile::take_in(store, &Profile::at(&self.path)?, places, |_| {})?;
@@ -61,13 +59,14 @@ impl Subject {
             }
             SubjectKind::Core => {
                 let taken = core::take_in(store, &self.path, places)?;
-                (taken.key, missed(&taken.manifest))
+                (taken.key, Missing::all_in(&taken.manifest))
             }
         })
     }
 
     /// The key of its manifest, and the ids that it needs.
     pub(super) fn wants(&self, store: &Store) -> Result<(Option<ManifestKey>, BTreeSet<BuildId>)> {
+        let _progress = self.progress();
         if self.kind == SubjectKind::Core {
             let (key, ids) = core::identify(store, &self.path)?;
             return Ok((Some(key), ids.into_iter().collect()));
