@@ -56,7 +56,9 @@ impl Writer {
     pub fn in_bulk(self) -> Self {
         // Once threads share the table of descriptors, they all wait whenever it grows.
         let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), batch::DESCRIPTORS);
-        Self { buffers: Some(Buffers::default()), ..self }
+        // The buffers claim more address space than they use, which would then be lacking elsewhere.
+        let is_unlimited = rustix::process::getrlimit(rustix::process::Resource::As).current.is_none();
+        Self { buffers: is_unlimited.then(Buffers::default), ..self }
     }
 
     /// The store that is written to, without its remotes.

@@ -75,3 +75,38 @@ fn no_delta_is_stored_against_a_damaged_base() {
         assert_eq!([push("new"), push("newer")], [0, 1]);
     });
 }
+
+#[test]
+fn a_push_with_repair_brings_a_lost_base_back_as_a_pack() {
+    on_each_remote(|remote, team| {
+        let builder = Sandbox::new();
+        // The last base resembles the first, which could become a delta against it.
+        let builds = [("base", 1), ("delta", 1), ("next_base", 2), ("last", 1)].map(|(hot, seed)| {
+            let build = program(&builder, "app", hot, seed);
+            builder.buildidfs(&["push", remote, "app"]).ok();
+            build
+        });
+        let base = buildidfs_store::Hash::of(&builds[0].bytes);
+        std::fs::remove_file(&files(team.store(), &format!("{base}.pack"))[0]).unwrap();
+        builder.buildidfs(&["push", "--repair", remote, &builds[0].id]).ok();
+        team.buildidfs(&["verify"]).ok();
+        builds.iter().for_each(|build| build.is_on(team, &[]));
+    });
+}
+
+#[test]
+fn a_pull_with_repair_that_fails_deletes_no_sound_delta() {
+    let (builder, reader) = (Sandbox::new(), Sandbox::new());
+    let team = builder.path("team").display().to_string();
+    let [base, delta] = ["base", "delta"].map(|hot| {
+        let build = program(&builder, "app", hot, 1);
+        builder.buildidfs(&["push", "team", "app"]).ok();
+        build
+    });
+    reader.sh(&format!("cp -a {team} store")).ok();
+    damage(&files(reader.store(), ".pack")[0], |bytes| spoil(bytes));
+    std::fs::remove_file(&files(&team, ".delta")[0]).unwrap();
+    reader.buildidfs(&["pull", "--repair", &team, "--all"]).exits(1);
+    reader.buildidfs(&["add"]).arg(reader.write("base", &base.bytes)).ok();
+    delta.is_on(&reader, &[]);
+}

@@ -21,14 +21,24 @@ impl Store {
         let fetch = |objects: &Objects| {
             store.fetch_all(&*parcel.source, &lacking(&*files, objects, parcel.everything)?, &tally)
         };
-        let clear = |objects: &Objects| {
-            parcel.damaged(&*files, objects)?.values().flatten().try_for_each(|form| files.delete(form))
+        let mend = |objects: &Objects| {
+            let damaged = parcel.damaged(&*files, objects)?;
+            let (raw, packed): (Vec<&Key>, Vec<&Key>) =
+                damaged.values().flatten().partition(|form| matches!(form, Key::Object(_, Encoding::Raw)));
+            // The good file takes a raw form's name. A delta may be sound but for its base, and stays until it is replaced.
+            raw.into_iter().try_for_each(|form| files.delete(form))?;
+            store.fetch_all(
+                &*parcel.source,
+                &damaged.keys().map(|object| (*object, None)).collect(),
+                &tally,
+            )?;
+            packed.into_iter().try_for_each(|form| files.delete(form))
         };
         let mut objects = parcel.objects();
-        clear(&objects)?;
+        mend(&objects)?;
         fetch(&objects)?;
         let listed = parcel.listed(&store)?;
-        clear(&listed)?;
+        mend(&listed)?;
         objects.extend(listed);
         fetch(&objects)?;
         let fetched = tally.total().objects;
