@@ -55,7 +55,12 @@ fn call_chains(bench: &Bench) {
     }
     let sandbox = sandbox();
     sandbox.compile("analysis/maze.c", "maze", &["-O2"]);
-    sandbox.sh(&format!("{RECORD} -c 10000 -g -m 4M ./maze 20500")).ok();
+    // The kernel keeps up a rate that depends on the machine, so a short run finds the time for two million samples.
+    let record = |milliseconds: u64| {
+        sandbox.sh(&format!("{RECORD} -c 10000 -g -m 4M ./maze {milliseconds}")).ok();
+        samples(&sandbox, "perf.data")
+    };
+    record(3000 * 2_000_000 / record(3000));
     let size = format!("{:.1} million samples with call chains", samples(&sandbox, "perf.data") as f64 / 1e6);
     let cases = [
         ("flat report", "report", "--no-children -g none", 4.0),
