@@ -7,7 +7,6 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use gimli::{DebugAbbrev, Dwarf, DwarfSections, EndianSlice, RunTimeEndian, Section, SectionId, Unit};
 use object::{Object, ObjectSection};
@@ -48,7 +47,8 @@ pub(super) struct Names {
 #[derive(Clone)]
 pub(super) struct Reference {
     object: Blob,
-    bytes: Arc<(Bytes, Option<Bytes>)>,
+    file: Bytes,
+    alt: Option<Bytes>,
 }
 
 impl fmt::Debug for Reference {
@@ -59,12 +59,12 @@ impl fmt::Debug for Reference {
 
 impl Reference {
     pub(super) fn new(object: Blob, file: Bytes, alt: Option<Bytes>) -> Self {
-        Self { object, bytes: Arc::new((file, alt)) }
+        Self { object, file, alt }
     }
 
     /// Reads the names, or recalls them from the last time.
     pub(super) fn names(&self, store: &Store) -> Names {
-        let (file, alt) = &*self.bytes;
+        let Self { file, alt, .. } = self;
         let memo = format!("dwarf names 1 {} {}", self.object.hash, alt.is_some());
         store.recall(&memo).and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_else(|| {
             let names = read_names(file, alt.as_deref(), MAX_WORK);

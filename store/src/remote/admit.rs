@@ -50,7 +50,7 @@ pub fn admit(store: &dyn Remote, key: &Key, file: &File) -> Result<bool> {
 /// Checks that `store` has what a record names, and that a fact is true.
 pub(super) fn check_record(store: &dyn Remote, key: &Key, record: &Record) -> Result<()> {
     let present = |blob: &Blob| check_present(store, blob);
-    let filed = |fact: &&Fact| match store.read(&Record::Fact((*fact).clone().into()).encode().0, 0..0)? {
+    let filed = |fact: &&Fact| match store.read(&fact.key(), 0..0)? {
         Some(_) => Ok(()),
         None => Err(refused(key, format!("it holds a fact about {} that is not filed", fact.id))),
     };

@@ -16,9 +16,6 @@ use crate::{
 /// A batch is published when it has this many open files or records, which bounds descriptors and memory.
 const BATCH: usize = 160;
 
-/// About the most open files of a writer: a batch that is being published, its records, and the next.
-pub(super) const DESCRIPTORS: i32 = 4 * BATCH as i32;
-
 /// The entries in one fragment, which stays far below the size of a record.
 const ENTRIES: usize = 256;
 

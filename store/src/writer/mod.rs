@@ -54,8 +54,6 @@ impl Writer {
     /// of memory instead of the page cache, and one that the store has is not written at all.
     #[must_use]
     pub fn in_bulk(self) -> Self {
-        // Once threads share the table of descriptors, they all wait whenever it grows.
-        let _ = rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), batch::DESCRIPTORS);
         // The buffers claim more address space than they use, which would then be lacking elsewhere.
         let is_unlimited = rustix::process::getrlimit(rustix::process::Resource::As).current.is_none();
         Self { buffers: is_unlimited.then(Buffers::default), ..self }

@@ -193,7 +193,7 @@ fn a_terminal_is_told_what_is_being_waited_for() {
 }
 
 #[test]
-fn cpus_are_chosen_as_perf_chooses_them() {
+fn only_the_chosen_cpus_are_counted() {
     require!("perf", "perf-events", "taskset");
     let sandbox = Sandbox::new();
     sandbox.spinner("app", "hot", &[]);
